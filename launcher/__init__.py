@@ -1,0 +1,1 @@
+"""Start Claude Code with its `!` prompt contained, or warn first. docs/architecture.md is the map."""

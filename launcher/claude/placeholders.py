@@ -1,0 +1,31 @@
+"""The files and folders that Claude Code creates so that it has something to make read-only.
+
+A folder stands after what it holds, in the order of removal.
+"""
+
+# Made at start-up under the scrub variable, and left behind.
+SCRUB_PROJECT = """package.json package-lock.json yarn.lock pnpm-lock.yaml bunfig.toml .npmrc .yarnrc .yarnrc.yml
+    .gitmodules .env .env.local .env.development .env.development.local .env.test .env.test.local .env.production
+    .env.production.local scripts .github node_modules/.bin node_modules""".split()
+SCRUB_HOME = """.bash_aliases .bash_profile .bashrc .bunfig.toml .gitconfig .netrc .npmrc .profile .yarnrc .yarnrc.yml
+    .zshrc .pip bin .config/anthropic .config/gh .config/git .config/glab-cli .config/pip .config
+    .local/state/gh""".split()
+# Mount points in the home folder, there only while a command runs.
+SCRUB_HOME_MOUNTS = """.bash_login .bash_logout .zlogin .zlogout .zprofile .zshenv .local/bin .npm actions-runner
+    runners""".split()
+SCRUB_OTHER = ("/tmp/inline-comments-buffer.jsonl",)
+
+# Mount points of any sandboxed command. They stay if Claude Code is killed.
+SANDBOX_PROJECT = """.bash_profile .bashrc .gitconfig .gitmodules .idea .mcp.json .profile .ripgreprc .vscode .zprofile
+    .zshrc .claude/.cc-writes .claude/agents .claude/commands .claude/hooks .claude/launch.json .claude/loop.md
+    .claude/output-styles .claude/routines .claude/scheduled_tasks.json .claude/settings.json
+    .claude/settings.local.json .claude/skills .claude/workflows .claude""".split()
+SANDBOX_GIT = """commondir config.lock config.worktree config.worktree.lock glab-cli modules remotes worktrees
+    NOTES_MERGE_WORKTREE info/.claude-sandbox-noreplace lfs/tmp/.claude-sandbox-noreplace lfs/tmp
+    lfs/.claude-sandbox-noreplace lfs objects/info/alternates objects/info/.claude-sandbox-noreplace
+    objects/info/commit-graphs/.claude-sandbox-noreplace objects/info/commit-graphs info/exclude info""".split()
+
+# All are empty but these, given by the SHA-256 prefix of what Claude Code writes.
+CONTENT = {"commondir": ("cdb4ee2aea69cc6a83331bbe96dc2caa",), ".bash_profile": ("07c8dc873189a957ef6ab748ed214c2f",)}
+
+EXCLUDE_HEADING = b"# claude-code scrub-mode stubs"

@@ -1,0 +1,39 @@
+"""Environment variables that Claude Code reads or sets."""
+
+SCRUB = "CLAUDE_CODE_SUBPROCESS_ENV_SCRUB"
+NO_AGENT_VIEW = "CLAUDE_CODE_DISABLE_AGENT_VIEW"
+CONFIG_DIR = "CLAUDE_CONFIG_DIR"
+ENV_FILE = "CLAUDE_ENV_FILE"  # a script that runs inside the sandbox before each command, and before nothing else
+TMPDIR = "CLAUDE_CODE_TMPDIR"
+NO_REVIEW_TRUST = "CLAUDE_CODE_DISABLE_ULTRAREVIEW_TRUST_CHECK"
+
+MODEL_KEYS = (
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_AWS_API_KEY",
+    "ANTHROPIC_CUSTOM_HEADERS",
+    "ANTHROPIC_FOUNDRY_API_KEY",
+    "ANTHROPIC_FOUNDRY_AUTH_TOKEN",
+    "AWS_BEARER_TOKEN_BEDROCK",
+    "CLAUDE_CODE_OAUTH_REFRESH_TOKEN",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+)
+# With Bedrock, the AWS keys are the model's key.
+BEDROCK = "CLAUDE_CODE_USE_BEDROCK"
+BEDROCK_KEYS = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+
+# These choose where requests go.
+ENDPOINT = ("ANTHROPIC_BASE_URL", "ANTHROPIC_UNIX_SOCKET", "HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
+PROVIDER_PREFIX = "CLAUDE_CODE_USE_"
+
+# These describe one process or one session, so they are not handed to a background session.
+PER_PROCESS = frozenset(
+    """_ HOME OLDPWD PWD SHLVL CLAUDECODE CLAUDE_CONFIG_DIR CLAUDE_JOB_DIR CLAUDE_PID CLAUDE_CODE_CHILD_SESSION
+    CLAUDE_CODE_ENTRYPOINT CLAUDE_CODE_EXECPATH CLAUDE_CODE_MESSAGING_SOCKET CLAUDE_CODE_MESSAGING_TOKEN
+    CLAUDE_CODE_SESSION_ID CLAUDE_CODE_SESSION_KIND""".split()
+)
+PER_PROCESS_PREFIX = "CLAUDE_BG_"
+
+
+def is_on(value: object) -> bool:
+    return str(value).strip().lower() in ("1", "true", "yes", "on")
