@@ -1,0 +1,163 @@
+"""The keys of a profile and of the policy, and the one reader of both."""
+
+import os
+import re
+
+from launcher import arguments, files, shapes
+from launcher.claude import cli, locations, schema, versions
+from launcher.errors import BadConfig, nearest
+from launcher.files import Table
+
+ROUTES = ("scrub", "background", "vm", "direct")
+PLATFORMS = ("linux", "macos")
+BACKENDS = ("podman", "docker", "apple", "lima")
+
+_COMMON = {"on_uncontained": ("warn", "refuse"), "min_version": str, "require_verified": bool, "settings": dict}
+VM = {
+    "backend": BACKENDS,
+    "image": str,
+    "base_image": str,
+    "packages": [str],
+    "cpus": int,
+    "memory": str,
+    "network": str,
+    "mounts": [str],
+}
+_PROFILE = {
+    **_COMMON,
+    "route": ("auto", *ROUTES),
+    "claude": str,
+    "args": [str],
+    "reopen": [tuple(locations.CREDENTIAL_STORES)],
+    "env": dict,
+    "vm": VM,
+}
+PROFILE = {"description": str, "extends": str, **_PROFILE, **dict.fromkeys(PLATFORMS, _PROFILE)}
+_POLICY = {**_COMMON, "default_profile": str, "allowed_profiles": [str], "allowed_routes": [ROUTES], "help": str}
+POLICY = {**_POLICY, **dict.fromkeys(PLATFORMS, _POLICY)}
+
+# These values go on an engine's command line or into a build.
+VM_PATTERNS = {
+    "image": (r"\w[\w./:@-]*", "an image's name"),
+    "base_image": (r"\w[\w./:@-]*", "an image's name"),
+    "packages": (r"[a-z0-9][a-z0-9.+:=~-]*", "a Debian package's name"),
+    "cpus": (r"[1-9]\d{0,3}", "a number from 1"),
+    "memory": (r"[1-9]\d*[MG]", 'a size such as "4G" or "512M"'),
+    "network": (r"\w[\w.:=,-]*", "a network's name"),
+    "mounts": (r"[~/].*", "a path that starts with / or ~"),
+}
+
+
+class Decimal(float):
+    """A TOML float that remembers its spelling: in [env], 3.10 is not 3.1."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+def read(path: str) -> bytes | None:
+    try:
+        return files.read(path)
+    except OSError as error:
+        raise BadConfig(path, f"cannot be read: {error.strerror}") from error
+
+
+def parse(content: bytes, path: str, shape: Table, platform: str) -> Table:
+    """A checked file, with this platform's table folded in."""
+    import tomli
+
+    try:
+        table = tomli.loads(content.decode("utf-8-sig"), parse_float=Decimal)
+    except UnicodeDecodeError as error:
+        raise BadConfig(path, "is not UTF-8 text; save it as UTF-8") from error
+    except ValueError as error:
+        raise BadConfig(path, f"is not valid TOML: {error}") from error
+    except RecursionError as error:
+        raise files.too_deep(path) from error
+    files.check_nesting(table, path)
+    for problem in shapes.problems(table, shape):
+        if problem.expected:
+            raise BadConfig(path, f"must be {problem.expected}", problem.key)
+        hint = nearest(problem.key.rpartition(".")[2], problem.siblings)
+        raise BadConfig(path, f"is not a known key.{hint}", problem.key)
+    parts = {name: _checked(table.pop(name, {}), path, name + ".") for name in PLATFORMS}
+    return combine(_checked(table, path, ""), parts[platform])
+
+
+def combine(lower: Table, higher: Table) -> Table:
+    """As `shapes.merge`, but arguments repeat."""
+    both: Table = shapes.merge(lower, higher)
+    if "args" in both:
+        both["args"] = lower.get("args", []) + higher.get("args", [])
+    return both
+
+
+def check_settings(settings: Table, path: str, prefix: str = "") -> None:
+    """Refuse what would stop Claude Code's start. An unknown key is only a finding."""
+    for problem in shapes.problems(settings, schema.SETTINGS):
+        if problem.expected:
+            raise BadConfig(path, f"must be {problem.expected}", prefix + problem.key)
+
+
+def _checked(table: Table, path: str, prefix: str) -> Table:
+    if "min_version" in table and not versions.parse(table["min_version"]):
+        raise BadConfig(path, 'must be a version such as "2.1.314"', prefix + "min_version")
+    if not table.get("claude", "/").startswith(("/", "~/")):
+        raise BadConfig(path, "must be a path that starts with / or ~/", prefix + "claude")
+    _check_args(table.get("args", []), path, prefix + "args")
+    for key, value in table.get("vm", {}).items():
+        pattern, meaning = VM_PATTERNS.get(key, (".*", ""))
+        if not all(re.fullmatch(pattern, str(item)) for item in (value if isinstance(value, list) else [value])):
+            raise BadConfig(path, f"must be {meaning}", f"{prefix}vm.{key}")
+    settings = table.get("settings", {})
+    check_settings(settings, path, prefix + "settings.")
+    for holder, key in ((table, "env"), (settings, "settings.env")):
+        if "env" in holder:
+            holder["env"] = _variables(holder["env"], path, prefix + key)
+    _check_values(table, path, prefix.rstrip("."))
+    return table
+
+
+def _check_values(value: object, path: str, key: str) -> None:
+    """TOML has values that neither JSON nor a command line can carry."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            _check_values(item, path, f"{key}.{name}" if key else name)
+    elif isinstance(value, list):
+        for item in value:
+            _check_values(item, path, key)
+    elif isinstance(value, str):
+        if "\0" in value:
+            raise BadConfig(path, "holds a NUL character", key)
+    elif not isinstance(value, int | float) or value - value != 0:
+        raise BadConfig(path, "is a date, a time or not a finite number; put it in quotes", key)
+
+
+def _check_args(args: list[str], path: str, key: str) -> None:
+    for item in arguments.split(args):
+        if item.name in (arguments.WORD, "--", "--profile", "--settings"):
+            hint = "use [settings] instead" if item.name == "--settings" else "only Claude Code's options belong here"
+            raise BadConfig(path, f"cannot hold {args[item.start]!r}; {hint}", key)
+        if not item.values and item.name in cli.ONE_VALUE | cli.MANY_VALUES:
+            raise BadConfig(path, f"{item.name} needs a value", key)
+
+
+def _variables(env: Table, path: str, key: str) -> dict[str, str]:
+    texts = {}
+    for name, value in env.items():
+        if not (name.isascii() and name.isidentifier()):
+            raise BadConfig(path, "is not a variable's name", f"{key}.{name}")
+        if name == "HOME":
+            raise BadConfig(path, "cannot be changed: Claude Code would lose its login", f"{key}.{name}")
+        if not isinstance(value, str | int | Decimal):
+            raise BadConfig(path, "must be a string, a number, true or false", f"{key}.{name}")
+        spelled = value.text if isinstance(value, Decimal) else str(value)
+        texts[name] = spelled.lower() if isinstance(value, bool) else spelled
+    return texts
+
+
+def only_root_can_change(path: str) -> bool:
+    """Whether the file and its folder, before and after links, belong to root alone."""
+    real = os.path.realpath(path)
+    infos = [os.stat(part) for part in (real, os.path.dirname(real), os.path.dirname(path))]
+    return all(info.st_uid == 0 and not info.st_mode & 0o022 for info in infos)

@@ -1,0 +1,122 @@
+"""Find a profile by name, follow `extends`, and fold the files into one value."""
+
+import os
+from functools import reduce
+from typing import NamedTuple
+
+from launcher import files, paths
+from launcher.claude import versions
+from launcher.config import keys
+from launcher.errors import BadConfig, nearest
+from launcher.files import Table
+from launcher.settings import Layer, relocated
+
+MAX_EXTENDS = 32
+
+
+class Source(NamedTuple):
+    """One checked file."""
+
+    file: str
+    table: Table
+    by_root: bool = False
+
+
+class Profile(NamedTuple):
+    name: str
+    description: str
+    route: str
+    on_uncontained: str
+    min_version: versions.Version
+    require_verified: bool
+    claude: str | None
+    args: tuple[str, ...]
+    env: dict[str, str]
+    vm: Table
+    sources: tuple[Source, ...]  # highest first
+
+    def source_of(self, key: str) -> Source:
+        return next((source for source in self.sources if key in source.table), self.sources[0])
+
+    def layers(self, root: str) -> list[Layer]:
+        """Its settings. A relative path in them starts at the project's root."""
+        return [
+            Layer("profile", source.file, relocated(source.table["settings"], root), root, by_root=source.by_root)
+            for source in self.sources
+            if "settings" in source.table
+        ]
+
+
+def origins(folders: paths.Folders) -> dict[str, str]:
+    """The folders of profiles, in the order in which a name is looked up."""
+    return {
+        "team": os.path.join(folders.system, "profiles"),
+        "built-in": paths.shipped("profiles"),
+        "user": os.path.join(folders.config, "profiles"),
+    }
+
+
+def available(folders: paths.Folders) -> dict[str, str]:
+    """Each profile's name, with its origin."""
+    found: dict[str, str] = {}
+    for origin, folder in origins(folders).items():
+        for name in files.names(folder):
+            if name.endswith(".toml") and is_name(name[:-5]):
+                found.setdefault(name[:-5], origin)
+    return dict(sorted(found.items()))
+
+
+def is_name(name: str) -> bool:
+    return name[:1].isalnum() and len(name) <= 64 and all(char.isalnum() or char in "._-" for char in name)
+
+
+def locate(name: str, folders: paths.Folders, asked_by: str, below: str = "") -> str:
+    """The file of a profile. A team's profile that extends its own name means the built-in one."""
+    places = {origin: os.path.join(folder, name + ".toml") for origin, folder in origins(folders).items()}
+    if below == places["team"] and os.path.exists(places["built-in"]):
+        return places["built-in"]
+    found = [path for path in places.values() if is_name(name) and os.path.lexists(path)]
+    if not found:
+        hint = nearest(name, list(available(folders))) or " `sbx-claude sbx profiles` lists them."
+        raise BadConfig(asked_by, f"there is no profile named {name!r}.{hint}")
+    if len(found) > 1 and found[-1] == places["user"]:
+        raise BadConfig(found[-1], f'takes the name of {found[0]}; rename it, and give it `extends = "{name}"`')
+    return found[0]
+
+
+def chain(name: str, folders: paths.Folders, platform: str, asked_by: str) -> list[Source]:
+    """A profile's file and those that it extends, highest first."""
+    base = os.path.join(paths.shipped("profiles"), "default.toml")
+    sources: list[Source] = []
+    path = locate(name, folders, asked_by)
+    while True:
+        if any(source.file == path for source in sources):
+            raise BadConfig(sources[-1].file, f"leads back to {path}", "extends")
+        if len(sources) > MAX_EXTENDS:
+            raise BadConfig(sources[0].file, f"goes deeper than the limit of {MAX_EXTENDS} profiles", "extends")
+        content = keys.read(path)
+        if content is None:
+            raise BadConfig(path, "is a link to a file that does not exist")
+        table = keys.parse(content, path, keys.PROFILE, platform)
+        sources.append(Source(path, table, keys.only_root_can_change(path)))
+        if path == base:
+            return sources
+        path = locate(table["extends"], folders, f"{path}: extends", path) if "extends" in table else base
+
+
+def fold(name: str, sources: list[Source], home: str) -> Profile:
+    tables = ({key: value for key, value in source.table.items() if key != "settings"} for source in reversed(sources))
+    table = reduce(keys.combine, tables)
+    return Profile(
+        name=name,
+        description=sources[0].table.get("description", ""),
+        route=table["route"],
+        on_uncontained=table["on_uncontained"],
+        min_version=versions.parse(table.get("min_version", "")) or (),
+        require_verified=table.get("require_verified", False),
+        claude=paths.expand(table["claude"], home) if "claude" in table else None,
+        args=tuple(paths.expand(arg, home) for arg in table.get("args", ())),
+        env={key: paths.expand(value, home) for key, value in table.get("env", {}).items()},
+        vm=table.get("vm", {}),
+        sources=tuple(sources),
+    )

@@ -1,0 +1,82 @@
+"""Which profile a launch uses, with the repository's file on top and the policy underneath."""
+
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from launcher import files
+from launcher.config import policy, profiles, repository
+from launcher.config.policy import Policy
+from launcher.config.profiles import Profile, Source
+from launcher.config.repository import RepositoryFile, Trust
+from launcher.errors import BadConfig
+from launcher.paths import Folders
+
+VARIABLE = "SBX_CLAUDE_PROFILE"
+EVERYWHERE = "*"  # in the file of choices, the key of the user's own; the others are projects
+
+
+class Config(NamedTuple):
+    profile: Profile  # with the repository's file and the policy's floors folded in
+    policy: Policy
+    chosen_by: str = "default"
+    repository: RepositoryFile | None = None
+    trust: Trust = Trust()
+
+    @property
+    def withheld(self) -> list[str]:
+        """The keys of the repository's file that wait for `sbx trust`."""
+        waiting = self.repository and self.repository.content != self.trust.content
+        return list(self.repository.grants) if self.repository and waiting else []
+
+
+def choices_path(folders: Folders) -> str:
+    return os.path.join(folders.state, "use.json")
+
+
+def load_choices(folders: Folders) -> dict[str, str]:
+    path = choices_path(folders)
+    state = files.load_state(path, choices=dict)
+    if state and all(isinstance(name, str) for name in state["choices"].values()):
+        return dict(state["choices"])
+    if os.path.lexists(path):
+        # Falling back to the default could start a looser profile than the one chosen.
+        raise BadConfig(path, "is damaged; choose again with `sbx-claude sbx use NAME`")
+    return {}
+
+
+def choose(flag: str | None, env: Mapping[str, str], folders: Folders, root: str, rules: Policy) -> tuple[str, str]:
+    """The profile's name, and what chose it."""
+    if flag:
+        return flag, "--profile"
+    if env.get(VARIABLE):
+        return env[VARIABLE], VARIABLE
+    choices = load_choices(folders)
+    if name := choices.get(root) or choices.get(EVERYWHERE):
+        return name, "sbx use --project" if root in choices else "sbx use"
+    return (rules.default_profile, rules.file) if rules.default_profile else ("default", "default")
+
+
+def load(flag: str | None, env: Mapping[str, str], folders: Folders, root: str, platform: str) -> Config:
+    rules = policy.load(folders, platform)
+    name, chosen_by = choose(flag, env, folders, root, rules)
+    sources = profiles.chain(name, folders, platform, chosen_by)
+    own = profiles.fold(name, sources, folders.home)
+    local, trust = repository.load(root, platform), repository.load_trust(folders, root)
+    whole = own
+    if local:
+        table = local.whole if local.content == trust.content else local.tightening
+        parent = table.get("extends", "default")
+        if parent != "default" and not rules.allows(parent):
+            raise BadConfig(local.file, f"names a profile that {rules.file} does not allow", "extends")
+        parents = profiles.chain(parent, folders, platform, local.file) if parent != "default" else []
+        added = [Source(local.file, table), *(source for source in parents if source not in sources)]
+        whole = profiles.fold(name, added + sources, folders.home)
+    floors = (own, whole, rules)
+    profile = whole._replace(
+        description=own.description,
+        on_uncontained="refuse" if any(floor.on_uncontained == "refuse" for floor in floors) else "warn",
+        min_version=max(floor.min_version for floor in floors),
+        require_verified=any(floor.require_verified for floor in floors),
+    )
+    return Config(profile, rules, chosen_by, local, trust)
