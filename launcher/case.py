@@ -1,0 +1,119 @@
+"""One launch as the routes and the findings see it, and the paths that it opens and closes."""
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from launcher import paths
+from launcher.arguments import Call
+from launcher.claude import locations, schema, variables
+from launcher.config.selection import Config
+from launcher.host.facts import Host
+from launcher.settings import Layer, Settings, entry_paths, rule_path, rule_pattern
+
+
+class Case(NamedTuple):
+    host: Host
+    config: Config
+    call: Call
+    kind: str  # see Call.kind
+    settings: Settings
+    route: str = "direct"
+
+    def variable(self, name: str) -> tuple[str | None, Layer | None]:
+        return self.settings.variable(name, self.host.env)
+
+    def is_on(self, name: str) -> bool:
+        return variables.is_on(self.variable(name)[0])
+
+    @property
+    def scrubbed(self) -> bool:
+        return self.host.platform == "linux" and self.is_on(variables.SCRUB)
+
+    def short(self, path: str) -> str:
+        return paths.shorten(path, self.host.home)
+
+
+class Grant(NamedTuple):
+    access: str  # "work" for a working directory, "write" or "read"
+    path: str  # real, and for a pattern the folder that holds its matches
+    key: str
+    layer: Layer | None = None
+
+
+def stores(host: Host) -> dict[str, list[str]]:
+    """The real paths of each credential store."""
+    found: dict[str, list[str]] = {}
+    for name, places in locations.CREDENTIAL_STORES.items():
+        spelled = []
+        for place in places:
+            start, _, rest = place.partition("/")
+            bases = [host.home, *host.homes] if start == "~" else host.env.get(start[1:], "").split(os.pathsep)
+            spelled += [os.path.join(base, rest).rstrip("/") for base in bases if base and base != os.devnull]
+        absolute = (
+            path if path.startswith("/") else paths.absolute(path, host.home, host.project.cwd) for path in spelled
+        )
+        found[name] = list(dict.fromkeys(map(host.disk.real, absolute)))
+    found["the model's key"] = [host.disk.real(file) for file in host.key_files]
+    found["sbx-claude's state"] = [host.disk.real(host.folders.state), host.disk.real(host.folders.cache)]
+    return found
+
+
+def reopened(config: Config) -> list[str]:
+    return list(dict.fromkeys(name for source in config.profile.sources for name in source.table.get("reopen", ())))
+
+
+def _resolve(case: Case, path: str, root: str) -> str:
+    path = paths.absolute(path, case.host.home, root)
+    if paths.is_glob(path) and not case.host.disk.exists(path):
+        # Brackets in the project's own path are not a pattern.
+        inside = paths.within(path, case.host.project.root)
+        path = max(paths.fixed_part(path), case.host.project.root if inside else "/", key=len)
+    return case.host.disk.real(path)
+
+
+def listed(case: Case, *keys: str) -> Iterator[tuple[str, str, Layer]]:
+    """Each path in these sandbox lists, as written, with its key and layer."""
+    for key in keys:
+        for entry, layer in case.settings.entries(key):
+            for path in entry_paths(entry):
+                yield path, key, layer
+
+
+def grants(case: Case) -> Iterator[Grant]:
+    """Every path that something other than the route itself opens."""
+    host, project = case.host, case.host.project
+    yield Grant("work", project.root, "working directory")
+    if project.common_dir and not paths.within(project.common_dir, project.root):
+        yield Grant("work", project.common_dir, "git directory")
+    for folder in case.call.values("--add-dir"):
+        yield Grant("work", _resolve(case, folder, project.cwd), "--add-dir")
+    for folder, key, layer in listed(case, "permissions.additionalDirectories"):
+        yield Grant("work", _resolve(case, folder, project.cwd), key, layer)
+    for access, names in (("write", ("allowWrite", "allow")), ("read", ("allowRead",))):
+        for path, key, layer in listed(case, *(f"sandbox.filesystem.{name}" for name in names)):
+            if layer.scope != "route":
+                yield Grant(access, _resolve(case, path, layer.root), key, layer)
+    for rule, layer in case.settings.entries("permissions.allow"):
+        pattern = rule_pattern(rule, "Edit")
+        if pattern and not case.settings.ignores(layer, "sandbox.filesystem.allowWrite"):
+            path = rule_path(pattern, layer.root, host.home, project.cwd)
+            yield Grant("write", _resolve(case, path, "/"), "permissions.allow", layer)
+    for tools in case.call.values("--allowedTools") + case.call.values("--allowed-tools"):
+        for rest in tools.split("Edit(")[1:]:
+            path = rule_path(rest.partition(")")[0], project.cwd, host.home, project.cwd)
+            yield Grant("write", _resolve(case, path, "/"), "--allowedTools")
+
+
+def read_denies(case: Case, scopes: tuple[str, ...] | None = None) -> Iterator[str]:
+    """The paths and patterns that settings close to reading, made absolute."""
+    host = case.host
+    spelled = [
+        (paths.absolute(path, host.home, layer.root), layer) for path, _, layer in listed(case, *schema.READ_DENY_LISTS)
+    ]
+    for rule, layer in case.settings.entries("permissions.deny"):
+        if pattern := rule_pattern(rule, "Read"):
+            spelled.append((rule_path(pattern, layer.root, host.home, host.project.cwd), layer))
+    for path, layer in spelled:
+        if scopes is None or layer.scope in scopes:
+            yield host.disk.real(path.removesuffix("/**") or "/")

@@ -1,0 +1,49 @@
+"""What cannot be established, or does not work, on this machine."""
+
+from collections.abc import Iterator
+
+from launcher.case import Case
+from launcher.claude import locations
+from launcher.findings import Finding
+from launcher.settings import MANAGED
+
+
+def version_unknown(case: Case) -> Iterator[Finding]:
+    claude = case.host.claude
+    if claude.version is None:
+        message = "Claude Code did not tell its version"
+        yield Finding(
+            "version-unknown", "unknown", message, f"Check that `{claude.path} --version` works.", claude.path
+        )
+
+
+def sandbox_unavailable(case: Case) -> Iterator[Finding]:
+    state, detail, fix = case.host.sandbox
+    ids = {"missing": "sandbox-missing", "blocked": "sandbox-blocked", "shadowed": "sandbox-shadowed"}
+    if state in ids:
+        yield Finding(ids[state], "uncontained", f"The sandbox cannot be relied on: {detail}", fix)
+
+
+def managed_unreadable(case: Case) -> Iterator[Finding]:
+    for layer in case.settings.layers:
+        if layer.scope in MANAGED and layer.rejected:
+            message = f"Managed settings cannot be judged: {layer.rejected.key or 'the file'} must be {layer.rejected.expected}"
+            fix = "Ask the administrator to mend the file."
+            yield Finding("managed-unreadable", "unknown", message, fix).at(layer, layer.rejected.key)
+
+
+def policy_helper(case: Case) -> Iterator[Finding]:
+    for _, layer in case.settings.everywhere("policyHelper"):
+        message = "A program computes the managed settings, and no file shows what it returns"
+        fix = "Ask the administrator to deliver the sandbox settings as files or by MDM."
+        yield Finding("policy-helper", "unknown", message, fix).at(layer, "policyHelper")
+
+
+def windows_policy(case: Case) -> Iterator[Finding]:
+    if case.host.windows_policy:
+        message = "Managed settings from Windows may apply in WSL, and the registry's cannot be read from here"
+        fix = "Ask the administrator to deliver them in /etc/claude-code and unset this key."
+        yield Finding("windows-policy", "unknown", message, fix, locations.WINDOWS_POLICY, "wslInheritsWindowsSettings")
+
+
+RULES = (version_unknown, sandbox_unavailable, managed_unreadable, policy_helper, windows_policy)

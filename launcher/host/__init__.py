@@ -1,0 +1,1 @@
+"""Facts about this machine, gathered once so that planning reads nothing itself."""

@@ -1,0 +1,88 @@
+"""The facts that a plan is made from. Tests build these by hand, which is how macOS is decided on Linux."""
+
+import os
+from typing import NamedTuple
+
+from launcher.claude.versions import Version
+from launcher.paths import Folders
+from launcher.settings import Layer
+
+
+class Disk:
+    """The few questions about paths that depend on the settings. Each is answered once, so a plan is consistent."""
+
+    def __init__(self) -> None:
+        self._real = {"/": "/"}
+
+    def real(self, path: str) -> str:
+        """An absolute path with its links resolved."""
+        if path not in self._real:
+            folder, name = os.path.split(path)
+            inside = os.path.join(self.real(folder), name) if name not in ("", ".", "..") else None
+            try:
+                self._real[path] = inside if inside and not os.path.islink(inside) else os.path.realpath(path)
+            except (OSError, ValueError):
+                self._real[path] = path
+        return self._real[path]
+
+    def entries(self, folder: str) -> list[str] | None:
+        try:
+            return [os.path.join(folder, name) for name in sorted(os.listdir(folder))]
+        except OSError:
+            return None
+
+    def exists(self, path: str) -> bool:
+        return os.path.exists(path)
+
+    def is_folder(self, path: str) -> bool:
+        return os.path.isdir(path)
+
+    def writable(self, path: str) -> bool:
+        return os.access(path, os.W_OK)
+
+
+class Project(NamedTuple):
+    cwd: str
+    root: str  # the repository's top level, or `cwd`
+    git_dir: str | None = None
+    common_dir: str | None = None  # the main checkout's .git, for a linked worktree
+    uses_npm: bool = False
+
+    @property
+    def main_checkout(self) -> str:
+        linked = self.common_dir and os.path.basename(self.common_dir) == ".git"
+        return os.path.dirname(self.common_dir) if self.common_dir and linked else self.root
+
+
+class Binary(NamedTuple):
+    path: str
+    version: Version | None
+    stamp: str = ""  # changes when the program does
+
+
+class Sandbox(NamedTuple):
+    state: str = "ok"  # ok, missing, blocked or shadowed
+    detail: str = ""
+    fix: str = ""
+
+
+class Host(NamedTuple):
+    platform: str
+    env: dict[str, str]  # with the profile's variables
+    folders: Folders
+    project: Project
+    claude: Binary
+    sandbox: Sandbox
+    config_dir: str  # Claude Code's
+    session: str  # the folder for this launch's files
+    disk: Disk
+    layers: tuple[Layer, ...] = ()  # every scope but ours
+    homes: tuple[str, ...] = ()  # the account's home folder, where it is not $HOME
+    key_files: tuple[str, ...] = ()  # files that hold the model's key
+    temp: str = "/tmp/claude"  # the folder in which the sandbox lets commands write
+    windows_policy: bool = False
+    engines: tuple[str, ...] = ()  # the installed VM back ends, best first
+
+    @property
+    def home(self) -> str:
+        return self.folders.home

@@ -1,0 +1,120 @@
+"""Read everything that a plan needs."""
+
+import os
+import pwd
+from typing import NamedTuple
+
+from launcher import files, paths
+from launcher.arguments import Call, call
+from launcher.claude import locations, variables
+from launcher.config import selection
+from launcher.config.selection import Config
+from launcher.errors import BadConfig
+from launcher.host import binary, process, project, sandbox, scopes
+from launcher.host.facts import Binary, Disk, Host, Project, Sandbox
+from launcher.settings import Layer, Settings
+
+ENGINE_PROGRAMS = {"podman": "podman", "docker": "docker", "apple": "container", "lima": "limactl"}
+
+
+class Here(NamedTuple):
+    """What is known before a profile is chosen."""
+
+    env: dict[str, str]
+    folders: paths.Folders
+    project: Project
+    platform: str = process.PLATFORM
+
+    def config(self, profile: str | None) -> Config:
+        return selection.load(profile, self.env, self.folders, self.project.root, self.platform)
+
+    def which(self, name: str) -> str | None:
+        return process.which(name, self.env, self.project.root, self.folders.home)
+
+
+def _account() -> pwd.struct_passwd | None:
+    try:
+        return pwd.getpwuid(os.getuid())
+    except KeyError:
+        return None
+
+
+def here(cwd: str | None = None) -> Here:
+    env = process.own_environment()
+    account = None if env.get("HOME") else _account()
+    home = account.pw_dir if account else env.get("HOME", "")
+    if not os.path.isabs(home):
+        raise BadConfig("HOME", "must be set to an absolute path")
+    home = os.path.realpath(home)
+    return Here(env, paths.folders(env, home), project.around(cwd or project.working_directory(), home))
+
+
+def find_claude(at: Here, config: Config, named: str | None = None) -> Binary:
+    # A measurement belongs to one binary, so where there are any, a shim is not taken on trust.
+    wary = config.profile.require_verified or os.path.isdir(os.path.join(at.folders.state, "measured"))
+    return binary.find(named or config.profile.claude, at.env, at.folders, at.project.root, wary)
+
+
+def config_dir(env: dict[str, str], at: Here) -> str:
+    return paths.absolute(env.get(variables.CONFIG_DIR) or "~/.claude", at.folders.home, at.project.cwd)
+
+
+def _key_files(env: dict[str, str], layers: list[Layer], home: str) -> tuple[str, ...]:
+    holders = [
+        layer.file
+        for layer in layers
+        if os.path.isabs(layer.file)
+        and isinstance(layer.data.get("env"), dict)
+        and any(layer.data["env"].get(name) for name in variables.MODEL_KEYS)
+    ]
+    secrets = [os.fsencode(env[name]) for name in variables.MODEL_KEYS if len(env.get(name, "")) >= 16]
+    for file in (os.path.join(home, name) for name in locations.START_UP_FILES if secrets):
+        content = files.peek(file)
+        if any(secret in content for secret in secrets):
+            holders.append(file)
+    return tuple(holders)
+
+
+def _sandbox(at: Here, env: dict[str, str], settings: Settings) -> Sandbox:
+    if at.platform != process.PLATFORM:
+        return Sandbox()  # a what-if, which no launch accepts
+    if at.platform == "macos":
+        return sandbox.check_macos()
+    search = {"PATH": settings.variable("PATH", env)[0] or os.defpath}
+    pinned = {name: settings.value(f"sandbox.{name}Path") for name in sandbox.PACKAGES}
+    proc = settings.value("sandbox.enableWeakerNestedSandbox") is not True
+    return sandbox.check_linux(search, at.project.root, at.folders.home, pinned, proc)
+
+
+def host(at: Here, config: Config, users: Call, claude: Binary) -> Host:
+    env, home, account = {**at.env, **config.profile.env}, at.folders.home, _account()
+    folder = config_dir(env, at)
+    whole = call([*config.profile.args, *users.args])
+    layers = [
+        *scopes.managed(at.platform, folder, account.pw_name if account else ""),
+        *scopes.from_flags(whole, at.project.cwd, home),
+        *scopes.personal(at.project, folder, whole),
+    ]
+    mine = [Layer("profile", source.file, source.table) for source in config.profile.sources]
+    mine += config.profile.layers(at.project.root)
+    settings = Settings(layers + mine, claude.version)
+    temp = settings.variable(variables.TMPDIR, env)[0] or env.get("TMPDIR") or "/tmp"
+    needs_engine = config.profile.route == "vm" or config.profile.vm or config.policy.file
+    backends = [name for name in ENGINE_PROGRAMS if needs_engine and (name != "apple" or at.platform == "macos")]
+    return Host(
+        platform=at.platform,
+        env=env,
+        folders=at.folders,
+        project=at.project,
+        claude=claude,
+        sandbox=_sandbox(at, env, settings),
+        config_dir=folder,
+        session=os.path.join(at.folders.state, "sessions", os.urandom(6).hex()),
+        disk=Disk(),
+        layers=tuple(layers),
+        homes=(os.path.realpath(account.pw_dir),) if account and account.pw_dir not in (home, "/", "") else (),
+        key_files=_key_files(env, layers + mine, home),
+        temp=os.path.join(paths.absolute(temp, home, at.project.cwd), f"claude-{os.getuid()}"),
+        windows_policy=files.peek_json(locations.WINDOWS_POLICY).get("wslInheritsWindowsSettings") is True,
+        engines=tuple(name for name in backends if at.which(ENGINE_PROGRAMS[name])),
+    )

@@ -1,0 +1,69 @@
+"""The project around a folder. Git's files are read, never git itself: a repository can make it run programs."""
+
+import mmap
+import os
+from contextlib import suppress
+
+from launcher import files, paths
+from launcher.errors import Unavailable
+from launcher.host.facts import Project
+
+
+def working_directory() -> str:
+    try:
+        return os.getcwd()
+    except OSError as error:
+        raise Unavailable("the working directory no longer exists; `cd` to one that does") from error
+
+
+def _pointer(file: str, prefix: str = "") -> str | None:
+    text = os.fsdecode(files.peek(file, 4096)).rstrip("\r\n")
+    if not text or not text.startswith(prefix) or "\0" in text:
+        return None
+    return os.path.realpath(os.path.join(os.path.dirname(file), text.removeprefix(prefix)))
+
+
+def _git_dirs(root: str) -> tuple[str, str] | tuple[None, None]:
+    """A `.git` file can point anywhere, and what it points to becomes writable. So the other end must agree."""
+    marker = os.path.join(root, ".git")
+    if os.path.isdir(marker) and not os.path.islink(marker):
+        return marker, marker
+    git_dir = _pointer(marker, "gitdir: ")
+    if git_dir and not paths.within(git_dir, root):
+        worktrees = os.path.dirname(git_dir)
+        if os.path.basename(worktrees) == "worktrees" and _pointer(os.path.join(git_dir, "gitdir")) == marker:
+            return git_dir, os.path.dirname(worktrees)
+        parent, modules, _ = git_dir.partition("/.git/modules/")
+        if modules and paths.within(root, parent):
+            return git_dir, git_dir
+    return None, None
+
+
+def _uses_npm(cwd: str, root: str, git_dir: str | None) -> bool:
+    for folder in {cwd, root}:
+        with suppress(OSError):
+            if os.path.getsize(os.path.join(folder, "package.json")):  # an empty one is a placeholder
+                return True
+    if not git_dir or not os.path.isfile(os.path.join(git_dir, "index")):
+        return False
+    with (
+        suppress(OSError, ValueError),
+        open(os.path.join(git_dir, "index"), "rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as index,
+    ):
+        return index.find(b"package.json\0") >= 0
+    return False
+
+
+def around(cwd: str, home: str) -> Project:
+    root = cwd
+    # A repository of dotfiles at the home folder does not make the home folder the project.
+    while not paths.within(home, root):
+        marker = os.path.join(root, ".git")
+        if os.path.isfile(marker) or os.path.isfile(os.path.join(marker, "HEAD")):
+            git_dir, common_dir = _git_dirs(root)
+            return Project(cwd, root, git_dir, common_dir, _uses_npm(cwd, root, git_dir))
+        root = os.path.dirname(root)
+        if root in ("/tmp", "/private/tmp"):  # anyone can put a .git there
+            break
+    return Project(cwd, cwd, uses_npm=_uses_npm(cwd, cwd, None))

@@ -1,0 +1,106 @@
+"""Whether Claude Code's sandbox can start here. It is tried at every launch, so the answer is never stale."""
+
+import os
+import select
+from collections.abc import Mapping
+
+from launcher.host import process
+from launcher.host.facts import Sandbox
+
+PACKAGES = {"bwrap": "bubblewrap", "socat": "socat"}
+INSTALLERS = {
+    "apt-get": "sudo apt-get install",
+    "dnf": "sudo dnf install",
+    "pacman": "sudo pacman -S",
+    "zypper": "sudo zypper install",
+    "apk": "sudo apk add",
+}
+TRIAL = (
+    "--ro-bind",
+    "/",
+    "/",
+    "--dev",
+    "/dev",
+    "--unshare-user",
+    "--unshare-pid",
+    "--unshare-net",
+    "--die-with-parent",
+)
+TRIAL_SECONDS = 5
+
+
+def _kernel(name: str) -> str:
+    try:
+        with open(f"/proc/sys/{name}") as file:
+            return file.read().strip()
+    except OSError:
+        return ""
+
+
+def _trial(argv: list[str]) -> str | None:
+    """What the program said if it failed. `subprocess` would cost more to import than this takes to run."""
+    reader, writer = os.pipe()
+    actions = [(os.POSIX_SPAWN_DUP2, writer, 1), (os.POSIX_SPAWN_DUP2, writer, 2)]
+    with open(reader, "rb", buffering=0) as pipe:
+        try:
+            pid = os.posix_spawn(argv[0], argv, {}, file_actions=actions)
+        except OSError as error:
+            return f"{argv[0]}: {error.strerror}"
+        finally:
+            os.close(writer)
+        said = b""
+        while len(said) < 4096 and select.select([pipe], [], [], TRIAL_SECONDS)[0]:
+            if not (more := pipe.read(4096)):
+                status = os.waitpid(pid, 0)[1]
+                return (said.decode(errors="replace").strip() or f"{argv[0]} failed") if status else None
+            said += more
+    os.kill(pid, 9)
+    os.waitpid(pid, 0)
+    return f"{argv[0]} did not finish"
+
+
+def why_blocked(said: str, release: str, apparmor: bool, container: bool) -> Sandbox:
+    if "Microsoft" in release and "WSL2" not in release:
+        return Sandbox("blocked", "WSL1 has no sandbox", "Run `wsl --set-version DISTRO 2` in Windows.")
+    if container:
+        fix = "Start the container with `--security-opt 'unmask=/proc/*'` (podman), or use the host."
+        return Sandbox("blocked", f"this container blocks bubblewrap ({said})", fix)
+    if apparmor:
+        fix = (
+            "Run: echo 'abi <abi/4.0>, profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }' "
+            "| sudo tee /etc/apparmor.d/bwrap && sudo systemctl reload apparmor"
+        )
+        return Sandbox("blocked", f"AppArmor blocks bubblewrap ({said})", fix)
+    fix = "Allow user namespaces: sudo sysctl user.max_user_namespaces=15000 kernel.unprivileged_userns_clone=1"
+    return Sandbox("blocked", f"bubblewrap is installed but blocked ({said})", fix)
+
+
+def check_linux(env: Mapping[str, str], root: str, home: str, pinned: Mapping[str, str | None], proc: bool) -> Sandbox:
+    """`pinned` has the paths that managed settings give; without `proc` the sandbox mounts no /proc of its own."""
+    found = {}
+    for name in PACKAGES:
+        pin = pinned.get(name)
+        places = [pin] if pin else process.on_path(name, env)
+        path = next((place for place in places if os.path.isfile(place) and os.access(place, os.X_OK)), None)
+        if path and process.from_project(path, root, home):
+            detail = f"PATH leads to the project's own {path}, which Claude Code might run as its sandbox"
+            return Sandbox("shadowed", detail, "Remove that file, or take its folder off PATH.")
+        if path:
+            found[name] = path
+    if missing := [package for name, package in PACKAGES.items() if name not in found]:
+        command = next((line for tool, line in INSTALLERS.items() if any(process.on_path(tool, env))), None)
+        fix = f"Run: {command or INSTALLERS['apt-get']} {' '.join(missing)}"
+        return Sandbox("missing", f"{' and '.join(missing)} {'is' if len(missing) == 1 else 'are'} not installed", fix)
+    said = _trial([found["bwrap"], *TRIAL, *(("--proc", "/proc") if proc else ()), "/bin/sh", "-c", ":"])
+    if said is None:
+        return Sandbox()
+    container = any(os.path.exists(mark) for mark in ("/.dockerenv", "/run/.containerenv")) or "mount proc" in said
+    return why_blocked(
+        said, os.uname().release, _kernel("kernel/apparmor_restrict_unprivileged_userns") == "1", container
+    )
+
+
+def check_macos() -> Sandbox:
+    said = _trial(["/usr/bin/sandbox-exec", "-p", "(version 1)(allow default)", "/usr/bin/true"])
+    fix = "Start sbx-claude from a terminal that is not itself in a sandbox."
+    return Sandbox("blocked", f"the macOS sandbox does not start ({said})", fix) if said else Sandbox()

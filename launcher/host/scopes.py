@@ -1,0 +1,123 @@
+"""Read Claude Code's settings from every scope, as Claude Code does."""
+
+import json
+import os
+from collections.abc import Iterator
+from typing import NoReturn
+
+from launcher import files, paths, shapes
+from launcher.arguments import Call
+from launcher.claude import locations, schema
+from launcher.config.keys import check_settings
+from launcher.errors import BadConfig
+from launcher.files import Table
+from launcher.host.facts import Project
+from launcher.settings import Layer, relocated
+
+
+def _no_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not JSON")
+
+
+def parse(content: bytes, file: str) -> Table:
+    """Raises ValueError for what Claude Code does not take as JSON, comments and trailing commas included."""
+    text = content.decode("utf-16" if content.startswith(b"\xff\xfe") else "utf-8-sig", "replace")
+    try:
+        data = json.loads(text if text.strip() else "{}", parse_constant=_no_constant, parse_int=_number)
+    except RecursionError as error:
+        raise files.too_deep(file) from error
+    if not isinstance(data, dict):
+        raise ValueError("the top level is not an object")
+    files.check_nesting(data, file)
+    return data
+
+
+def _number(digits: str) -> float:
+    """Python refuses an integer of thousands of digits, and would then miss the rest of a file that Claude Code reads."""
+    return int(digits) if len(digits) < 20 else float(digits)
+
+
+def _checked(scope: str, file: str, data: Table, root: str) -> Layer:
+    problems = shapes.problems(data, schema.SETTINGS)
+    fatal = (problem for problem in problems if problem.expected and not problem.key.startswith(schema.FORGIVEN))
+    return Layer(scope, file, data, root, next(fatal, None))
+
+
+def read(scope: str, file: str, root: str) -> Iterator[Layer]:
+    try:
+        content = files.read(file)
+        if content is not None:
+            yield _checked(scope, file, _plist(content) if file.endswith(".plist") else parse(content, file), root)
+    except OSError as error:
+        yield Layer(scope, file, {}, root, shapes.Problem("", f"readable ({error.strerror})"))
+    except ValueError as error:
+        yield Layer(scope, file, {}, root, shapes.Problem("", f"well-formed ({error})"))
+
+
+def _plist(content: bytes) -> Table:
+    import plistlib
+    from xml.parsers.expat import ExpatError
+
+    try:
+        return parse(json.dumps(plistlib.loads(content), default=str).encode(), "")
+    except ExpatError as error:
+        raise ValueError(str(error)) from error
+
+
+def managed(platform: str, config_dir: str, user: str, prefix: str = "") -> list[Layer]:
+    """Highest first. `prefix` stands before the system's paths, for tests."""
+    folder = prefix + locations.MANAGED_FOLDER[platform]
+    drop_ins = os.path.join(folder, "managed-settings.d")
+    names = [name for name in files.names(drop_ins) if name.endswith(".json") and not name.startswith(".")]
+    in_files = [
+        *(os.path.join(drop_ins, name) for name in reversed(names)),
+        os.path.join(folder, "managed-settings.json"),
+    ]
+    local = [layer for file in in_files for layer in read("managed", file, folder)]
+    if os.path.isdir(drop_ins) and not os.access(drop_ins, os.R_OK):
+        local.append(Layer("managed", drop_ins, {}, folder, shapes.Problem("", "readable")))
+    if platform == "macos":
+        plists = (f"{prefix}{locations.MDM_FOLDER}/{part}{locations.MDM_DOMAIN}.plist" for part in (f"{user}/", ""))
+        mdm = [layer for file in plists for layer in read("managed", file, folder) if layer.data or layer.rejected][:1]
+        local = mdm + local if not mdm or merges(mdm) else mdm
+    server = read("server", os.path.join(config_dir, "remote-settings.json"), folder)
+    return [layer for layer in server if layer.data or layer.rejected] + local
+
+
+def merges(layers: list[Layer]) -> bool:
+    return any(layer.data.get("managedSourcesBehavior") == "merge" for layer in layers)
+
+
+def personal(project: Project, config_dir: str, call: Call) -> list[Layer]:
+    """The local, project and user scopes, less those that --setting-sources drops."""
+    named = call.last("--setting-sources")
+    wanted = ("local", "project", "user") if named is None else [name.strip() for name in named.split(",")]
+    roots = dict.fromkeys((project.cwd, project.root, project.main_checkout))
+    places = [("local", os.path.join(root, ".claude/settings.local.json"), root) for root in roots]
+    places.append(("project", os.path.join(project.cwd, ".claude/settings.json"), project.cwd))
+    places.append(("user", os.path.join(config_dir, "settings.json"), config_dir))
+    return [layer for scope, file, root in places if scope in wanted for layer in read(scope, file, root)]
+
+
+def from_flags(call: Call, cwd: str, home: str) -> Iterator[Layer]:
+    """The user's own --settings, of which only the last counts, and the Agent SDK's --managed-settings."""
+    for flag, scope in (("--settings", "flag"), ("--managed-settings", "parent")):
+        if not call.has(flag):
+            continue
+        value = call.last(flag)
+        if not value or not all(item.values for item in call.items if item.name == flag):
+            raise BadConfig(flag, "needs a file or a JSON object")
+        inline = value.lstrip().startswith("{")
+        file = flag if inline else paths.absolute(value, home, cwd)
+        try:
+            content = os.fsencode(value) if inline else files.read(file)
+            if content is None:
+                raise BadConfig(file, f"there is no such file for {flag}")
+            data = parse(content, file)
+        except OSError as error:
+            raise BadConfig(file, f"cannot be read: {error.strerror}") from error
+        except ValueError as error:
+            raise BadConfig(file, f"is not valid JSON: {error}") from error
+        check_settings(data, file)
+        root = cwd if inline else os.path.dirname(file)
+        yield Layer(scope, file, relocated(data, root), root)

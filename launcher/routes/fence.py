@@ -1,0 +1,113 @@
+"""The write fence: settings that take back what the scrub variable makes writable.
+
+`denyWrite` beats `allowWrite`, so it cannot close a folder that holds the project. Such a folder is hidden with
+`denyRead`, which lays an empty tmpfs on it, and its other entries come back read-only through `allowRead`.
+Hiding one of the scrub variable's own roots does nothing, because Claude Code mounts it again. So the hiding starts one
+level down, and the root's other entries get `denyWrite`.
+"""
+
+import os
+from fnmatch import fnmatchcase
+
+from launcher import paths
+from launcher.case import Case, grants, read_denies
+from launcher.claude import locations
+
+COMFORTABLE = 300  # entries; each adds about 2 ms to every command
+MAX_BYTES = 80_000  # the mounts must fit in one argument of 128 KiB
+
+
+class Fence:
+    def __init__(self, case: Case) -> None:
+        self._host = host = case.host
+        self._disk = disk = host.disk
+        self._keep = {grant.path for grant in grants(case) if grant.access != "read"} | {disk.real(host.temp)}
+        self._above = {ancestor for path in self._keep for ancestor in _ancestors(path)}
+        self._closed = set(read_denies(case))
+        self._patterns = [path for path in self._closed if paths.is_glob(path)]
+        self.deny_write: list[str] = []
+        self.deny_read: list[str] = []
+        self.allow_read: list[str] = []
+        self.links: list[tuple[str, str]] = []
+        self.gaps: list[str] = []  # folders in which a command can still create or change something
+
+        roots = {disk.real(root) for root in locations.SCRUB_WRITABLE if disk.exists(root)}
+        for root in _outermost(roots):
+            self._close_root(root)
+        # /tmp stays writable, but not a home folder or a configuration that lies in it.
+        precious = {disk.real(path) for path in (host.home, host.config_dir, host.folders.config)}
+        for folder in _outermost({path for path in precious if paths.within(path, disk.real("/tmp"))}):
+            self._close(folder)
+        self.gaps += [path for path in self.deny_write + self.deny_read if paths.is_glob(path)]
+
+        self.size = len(self.deny_write) + len(self.allow_read)
+        if case.settings.value("permissions.blockReadsOutsideWorkingDirectories") is True:
+            # Bringing the home folder back would undo the block.
+            needed = (host.config_dir, os.path.join(host.home, ".gitconfig"))
+            self.allow_read = [
+                p for p in self.allow_read if p in self._keep or p in needed or not paths.within(p, host.home)
+            ]
+        self.left_hidden = self._trim()
+
+    def _is_kept(self, path: str) -> bool:
+        return not self._keep.isdisjoint((path, *_ancestors(path)))
+
+    def _close_root(self, root: str) -> None:
+        if root not in self._above or self._is_kept(root):
+            self._close(root)
+            return
+        entries = self._disk.entries(root)
+        if entries is None or self._disk.writable(root):
+            self.gaps.append(root)
+        for entry in entries or [path for path in self._above if os.path.dirname(path) == root]:
+            if self._disk.real(entry) == entry:
+                self._close(entry)
+
+    def _close(self, path: str) -> None:
+        if self._is_kept(path):
+            return
+        if path in self._above:
+            self.deny_read.append(path)
+            self._bring_back(path)
+        else:
+            self.deny_write.append(path)
+
+    def _bring_back(self, folder: str) -> None:
+        for entry in self._disk.entries(folder) or ():
+            real = self._disk.real(entry)
+            if entry in self._above and entry not in self._keep:
+                self._bring_back(entry)
+            elif real in self._closed or any(fnmatchcase(entry, pattern) for pattern in self._patterns):
+                continue  # a path that is both allowed and denied is readable
+            elif real == entry:
+                self.allow_read.append(entry)
+            else:
+                self.links.append((entry, real))
+                # Allowing a link mounts its target a second time, without the denials inside it.
+                if real not in self._above and not any(paths.overlap(real, path) for path in self._closed - {folder}):
+                    self.allow_read.append(entry)
+
+    def _trim(self) -> int:
+        """Leave out what does not fit, which only hides it. Configuration and tools come back first."""
+        search = self._host.env.get("PATH", "").split(os.pathsep)
+        tools = {ancestor for folder in search for ancestor in (folder, *_ancestors(folder))}
+        room, kept = MAX_BYTES - sum(map(_cost, self.deny_write)), []
+        for path in sorted(self.allow_read, key=lambda p: (p not in self._keep, p not in tools, "/." not in p)):
+            room -= _cost(path)
+            if room > 0:
+                kept.append(path)
+        dropped, self.allow_read = len(self.allow_read) - len(kept), sorted(kept)
+        return dropped
+
+
+def _cost(path: str) -> int:
+    return 2 * len(os.fsencode(path)) + 16
+
+
+def _ancestors(path: str) -> list[str]:
+    parts = path.split("/")
+    return ["/".join(parts[:end]) or "/" for end in range(1, len(parts))]
+
+
+def _outermost(folders: set[str]) -> list[str]:
+    return sorted(folder for folder in folders if folders.isdisjoint(_ancestors(folder)))
