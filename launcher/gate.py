@@ -1,0 +1,136 @@
+"""Between the plan and the start: stay silent, warn, or refuse."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+
+from launcher import files, findings, plan, terminal
+from launcher.arguments import Call
+from launcher.findings import Finding
+from launcher.plan import Plan
+
+# These are said at every launch; the others once.
+ALWAYS_SAID = ("mode-conflict", "repository-untrusted")
+SHOWN = 6
+HEADLINES = {
+    "partial": "is only partly contained",
+    "unknown": "may not be contained",
+    "uncontained": "is not contained",
+}
+
+
+def unexcused(made: Plan) -> list[Finding]:
+    """The exits that need a decision. One that the profile declares does not, unless a refusing policy distrusts it."""
+    needs_root = made.case.config.policy.on_uncontained == "refuse"
+    return [
+        finding
+        for finding in findings.exits(made.findings)
+        if not (finding.severity == "partial" and finding.declared and (finding.by_root or not needs_root))
+    ]
+
+
+def headline(made: Plan) -> str:
+    subject = "The agent's sandbox" if made.case.kind == "print" else "`!`"
+    return f"{subject} {HEADLINES[made.verdict]} ({made.verdict})"
+
+
+def summary(made: Plan) -> str:
+    """The warning on one line."""
+    first, *others = unexcused(made)
+    where = f" [{made.case.short(first.source)}]" if first.source else ""
+    more = f" And {len(others)} more: see `sbx-claude sbx explain`." if others else ""
+    return f"{headline(made)}: {first.message}{where}. {first.fix}{more}"
+
+
+def describe(made: Plan, listed: list[Finding]) -> Iterator[str]:
+    for finding in listed:
+        yield f"  {finding.severity}: {finding.message}"
+        if finding.source:
+            yield f"    in:  {made.case.short(finding.source)}"
+        yield f"    fix: {finding.fix}"
+
+
+def _seen_mark(made: Plan, name: str) -> str:
+    return os.path.join(made.case.host.folders.state, "seen", name)
+
+
+def _answer_mark(made: Plan) -> str:
+    exits = [[finding.id, finding.message, finding.source] for finding in findings.exits(made.findings)]
+    return _seen_mark(made, files.digest([made.case.host.project.root, made.route, sorted(exits)]))
+
+
+def _mark(path: str) -> None:
+    with suppress(OSError):
+        files.write(path, "")
+
+
+def alternative(made: Plan, users: Call) -> Plan | None:
+    """The same launch on a route that would contain it."""
+    case = made.case
+    for route in ("scrub", "background") if case.kind == "session" and not case.call.detached else ():
+        if route != made.route:
+            profile = case.config.profile._replace(route=route)
+            other = plan.make(case.host, case.config._replace(profile=profile), users)
+            if other.verdict == "contained" and not other.refusal:
+                return other
+    return None
+
+
+def decide(made: Plan, users: Call) -> tuple[str, Plan]:
+    """The answer, as the launch log has it, and the plan that it is for."""
+    if made.refusal:
+        return "refused", made
+    if not (open_exits := unexcused(made)):
+        return "none", made
+    if made.case.config.profile.on_uncontained == "refuse":
+        return "refused", made
+    rememberable = made.verdict == "partial"
+    if rememberable and os.path.exists(_answer_mark(made)):
+        return "remembered", made
+    if not terminal.descriptors(piped_input=made.case.kind != "print"):
+        terminal.say(summary(made))
+        return "warned", made
+
+    from launcher import dialogs
+
+    lines = [
+        headline(made),
+        "It could: " + "; ".join(findings.REACH[part] for part in findings.opened(open_exits)) + ".",
+    ]
+    lines += describe(made, open_exits[:SHOWN])
+    if len(open_exits) > SHOWN:
+        lines.append(f"  and {len(open_exits) - SHOWN} more: see `sbx-claude sbx explain`")
+    options = {"y": "start anyway"}
+    if rememberable:
+        options["a"] = "start, and do not ask again until these findings change"
+    if other := alternative(made, users):
+        options["r"] = f"take the {other.route} route instead, which contains it"
+    answer = dialogs.ask([*lines, "Start?"], {**options, "n": "do not start"}, enter="n", escape="n")
+    if answer == "a":
+        _mark(_answer_mark(made))
+    if answer == "r" and other:
+        return "rerouted", other
+    return {"y": "yes", "a": "always"}.get(answer, "declined"), made
+
+
+def refusal(made: Plan) -> str:
+    policy = made.case.config.policy
+    by = policy.file if policy.on_uncontained == "refuse" else f"the profile {made.case.config.profile.name}"
+    reason = f"refused: {made.refusal}." if made.refusal else f"refused by {by}: {summary(made)}"
+    return f"{reason} {policy.help}".rstrip()
+
+
+def say_notes(made: Plan) -> None:
+    """What the user should hear although nothing is wrong. None of it waits for an answer."""
+    for finding in made.findings:
+        mark = ""
+        if finding.id == "route-cost":
+            mark = _seen_mark(made, f"route-{made.route}")
+        elif (finding.id, finding.key) == ("key-ignored", plan.DOMAINS):
+            domains = plan.repository_domains(made.case.host.layers)
+            if set(domains) - set(made.case.config.trust.domains):
+                mark = _seen_mark(made, files.digest([finding.file, domains]))
+        if finding.id in ALWAYS_SAID or (mark and not os.path.exists(mark)):
+            terminal.say(f"{finding.message}. {finding.fix}")
+            if mark:
+                _mark(mark)

@@ -1,0 +1,95 @@
+"""A launch, top to bottom: read, plan, gate, start."""
+
+import os
+
+from launcher import gate, log, measurements, plan, routes
+from launcher.arguments import Call
+from launcher.errors import NotExecutable, Refused
+from launcher.host import binary, gather, process
+from launcher.host.facts import Binary
+from launcher.host.gather import Here
+from launcher.plan import Plan
+from launcher.session import start, tidy
+
+HELP = """
+sbx-claude starts Claude Code with its ! prompt contained, or warns first. It adds:
+  --profile NAME      Use this profile (also SBX_CLAUDE_PROFILE)
+  sbx explain         Show what a launch here would do
+  sbx verify          Measure it on the real Claude Code
+  sbx --help          List the other commands"""
+
+
+def prepare(at: Here, profile: str | None, users: Call, named: str | None = None) -> Plan:
+    """The plan that a launch, `explain`, `verify` and `doctor` all go by."""
+    config = at.config(profile)
+    claude = gather.find_claude(at, config, named)
+    return complete(plan.make(gather.host(at, config, users, claude), config, users))
+
+
+def complete(made: Plan) -> Plan:
+    """Add what planning could not read for itself."""
+    if made.case.kind == "attach":
+        from launcher import running
+
+        return made.adding(*running.judge_attach(made.case))
+    return measurements.applied(made)
+
+
+def _manage(at: Here, extra: dict[str, str], claude: Binary, users: Call) -> int:
+    """A command with no `!` prompt. It needs no settings, so it still works when they are what is broken."""
+    env = {**at.env, **extra, start.DEPTH: str(start.depth(at.env) + 1)}
+    tidy.tidy(at.folders.state)
+    if users.has("--help") and not users.subcommand(claude.version):
+        import subprocess
+
+        status = subprocess.call([claude.path, *users.args], env=env)
+        print(HELP)
+        return status
+    if users.subcommand(claude.version) == "rm":
+        tidy.watch(at.folders.state)  # a settings file of ours goes with its session
+    process.become([claude.path, *users.args], env)
+
+
+def _verified(made: Plan) -> Plan:
+    if not made.case.config.profile.require_verified or not made.configured or made.measured or made.refusal:
+        return made
+    from launcher.verify import run
+
+    return run.before_launch(made)
+
+
+def _admit(made: Plan, users: Call) -> Plan:
+    """Pass the gate, or raise."""
+    answer, chosen = gate.decide(_verified(made), users)
+    log.append(chosen, answer)
+    if answer == "rerouted":
+        return _admit(complete(chosen), users)
+    if answer in ("refused", "declined"):
+        raise Refused(gate.refusal(chosen) if answer == "refused" else "not started")
+    if answer == "yes" and chosen.case.host.sandbox.state == "missing":
+        return plan.without_sandbox(chosen)
+    return chosen
+
+
+def launch(profile: str | None, users: Call, named: str | None = None) -> int:
+    if binary.ASKING in os.environ:
+        raise NotExecutable(binary.CALLED_BACK)
+    at = gather.here()
+    if start.depth(at.env) >= start.MAX_DEPTH:
+        raise NotExecutable(
+            "`claude` keeps starting this launcher again; `sbx-claude sbx doctor` lists each one on PATH"
+        )
+    config = at.config(profile)
+    claude = gather.find_claude(at, config, named)
+    if users.kind(claude.version) == "manage":
+        return _manage(at, config.profile.env, claude, users)
+    made = _admit(complete(plan.make(gather.host(at, config, users, claude), config, users)), users)
+    gate.say_notes(made)
+    tidy.tidy(at.folders.state)
+    if made.route == "vm":
+        from launcher.vm import launch as guest
+
+        # Only a running guest can tell whether its own sandbox starts.
+        if changed := guest.bring_up(made, users):
+            made = _admit(measurements.applied(changed), users)
+    return routes.get(made.route).start(made)

@@ -1,0 +1,96 @@
+"""Judge sessions that are already running, from their own flags and the settings files as they are now."""
+
+import os
+
+from launcher import arguments, files, findings, paths, plan
+from launcher.arguments import Call
+from launcher.case import Case
+from launcher.claude import variables, versions
+from launcher.errors import BadConfig
+from launcher.findings import Finding, grants, loosening, machine, prompts
+from launcher.host import project, scopes
+from launcher.host.facts import Host
+from launcher.routes import direct
+from launcher.session import jobs, ledger
+from launcher.session.ledger import Record
+from launcher.settings import MANAGED, Settings
+
+RULES = (*machine.RULES, *loosening.RULES, grants.granted_paths, grants.stores_visible)
+
+
+def is_trusted(host: Host) -> bool:
+    """Whether the user has told Claude Code that they trust the project."""
+    known = global_state(host).get("projects")
+    return isinstance(known, dict) and any(
+        isinstance(entry, dict) and entry.get("hasTrustDialogAccepted") is True
+        for folder, entry in known.items()
+        if folder in (host.project.root, host.project.main_checkout)
+        or (
+            paths.within(host.project.cwd, folder)
+            and (not host.project.git_dir or paths.within(folder, host.project.root))
+        )
+    )
+
+
+def global_state(host: Host) -> files.Table:
+    folder = host.config_dir if host.env.get(variables.CONFIG_DIR) else host.home
+    return files.peek_json(os.path.join(folder, ".claude.json"), 64 * files.MAX_BYTES)
+
+
+def record_of(call: Call, state: str) -> Record | None:
+    folder = os.path.dirname(call.last("--settings") or "")
+    return ledger.load(folder) if os.path.dirname(folder) == os.path.join(state, "sessions") else None
+
+
+def judge(case: Case, call: Call, cwd: str, route: str, env: dict[str, str], record: Record | None) -> list[Finding]:
+    """`case` lends the facts about the machine. What we judged at a launch of ours still stands, by its `record`."""
+    host = case.host._replace(project=project.around(cwd, case.host.home), env=env)
+    try:
+        given = list(scopes.from_flags(call, cwd, host.home))
+        layers = [layer for layer in host.layers if layer.scope in MANAGED] + scopes.personal(
+            host.project, host.config_dir, call
+        )
+    except BadConfig as error:
+        return [
+            Finding("session-unreadable", "unknown", f"Its settings cannot be read: {error}", "Start a new session.")
+        ]
+    layers += [layer._replace(scope="route") if record and layer.scope == "flag" else layer for layer in given]
+    now = case._replace(host=host, call=call, kind="print" if call.has("--print") else "session", route=route)
+    now = now._replace(settings=Settings(layers, host.claude.version))
+    own: tuple[findings.Rule, ...] = (
+        (prompts.scrub_forced,) if route == "background" else (direct.judge,) if route == "direct" else ()
+    )
+    found = plan.judge(now, *RULES, *own)
+    if record and record.verdict != "contained":
+        found += [Finding("started-open", record.verdict, message, "Start a new session.") for message in record.exits]
+    return findings.ordered(found)
+
+
+def judge_job(case: Case, job: jobs.Job) -> list[Finding]:
+    if not job.is_session:
+        return [prompts.UNCOVERED["exec"]]
+    claude = case.host.claude._replace(version=versions.parse(job.version) or case.host.claude.version)
+    record = record_of(job.call, case.host.folders.state)
+    env = {**case.host.env, **jobs.supervisor_environment(case.host.config_dir)}
+    return judge(
+        case._replace(host=case.host._replace(claude=claude)), job.call, job.cwd or "/", "background", env, record
+    )
+
+
+def judge_attach(case: Case) -> list[Finding]:
+    """Every session that the argument of `attach` could mean."""
+    wanted = "".join(case.call.values(arguments.WORD)[1:2]).lower()
+    if not wanted:
+        return []  # Claude Code prints its usage
+    everything = jobs.read_all(case.host.config_dir)
+    meant = [job for job in everything if job.id == wanted] or [
+        job
+        for job in everything
+        if job.id.startswith(wanted) or wanted.startswith(job.id) or wanted in job.name.lower()
+    ]
+    if not meant:
+        message = f"No background session matches {wanted}, so what it can reach is not known"
+        return [
+            Finding("session-unreadable", "unknown", message, "`sbx-claude sbx ps` lists the sessions.", key="attach")
+        ]
+    return [finding for job in meant for finding in judge_job(case, job)]

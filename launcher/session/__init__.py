@@ -1,0 +1,1 @@
+"""What a session leaves on disk while it runs, and how a background session is driven."""

@@ -1,0 +1,67 @@
+"""Background sessions, as Claude Code keeps them under its config directory."""
+
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from launcher import arguments, files
+from launcher.claude import variables
+from launcher.host import process
+
+
+class Job(NamedTuple):
+    id: str
+    name: str
+    cwd: str
+    conversation: str
+    call: arguments.Call  # what it starts and restarts with
+    state: str
+    tasks: bool  # it has commands or agents of its own in flight
+    has_worktree: bool
+    is_session: bool  # not a bare command from --exec or agent view's `!`
+    version: str
+
+
+def parse(job_id: str, content: bytes) -> Job | None:
+    state = files.as_table(content)
+    flags, flight = state.get("respawnFlags"), state.get("inFlight")
+    if not isinstance(flags, list):
+        return None
+    return Job(
+        id=job_id,
+        name=str(state.get("name") or state.get("intent") or ""),
+        cwd=str(state.get("cwd", "")),
+        conversation=str(state.get("resumeSessionId") or state.get("sessionId") or ""),
+        call=arguments.call([str(flag) for flag in flags]),
+        state=str(state.get("state", "")),
+        tasks=isinstance(flight, dict) and bool(flight.get("tasks") or flight.get("queued")),
+        has_worktree=bool(state.get("worktreePath")),
+        is_session=state.get("template") != "exec",
+        version=str(state.get("cliVersion", "")),
+    )
+
+
+def read_all(config_dir: str) -> list[Job]:
+    folder = os.path.join(config_dir, "jobs")
+    found = (parse(name, files.peek(os.path.join(folder, name, "state.json"))) for name in files.names(folder))
+    return [job for job in found if job]
+
+
+def using(everything: Iterable[Job], settings: str) -> list[Job]:
+    return [job for job in everything if job.call.last("--settings") == settings]
+
+
+def config_env(config_dir: str) -> dict[str, str]:
+    """What points Claude Code at a config directory. Naming the default one looks like a logout on macOS."""
+    default = os.path.realpath(os.path.expanduser("~/.claude")) == os.path.realpath(config_dir)
+    return {} if default and variables.CONFIG_DIR not in os.environ else {variables.CONFIG_DIR: config_dir}
+
+
+def supervisor_environment(config_dir: str) -> dict[str, str]:
+    """The variables that a running supervisor hands to every session, from whichever launch started it."""
+    pid = files.peek_json(os.path.join(config_dir, "daemon.lock")).get("pid")
+    return process.environment_of(pid) if isinstance(pid, int) and pid > 0 else {}
+
+
+def is_inheritable(name: str) -> bool:
+    return name not in variables.PER_PROCESS and not name.startswith(variables.PER_PROCESS_PREFIX)

@@ -1,0 +1,110 @@
+"""Clean up after sessions that have ended, however they ended."""
+
+import os
+import select
+import time
+from contextlib import suppress
+
+from launcher import files
+from launcher.host import process
+from launcher.routes.common import SETTINGS
+from launcher.session import jobs, ledger, traces
+from launcher.session.ledger import Record
+
+DAMAGED_GRACE_SECONDS = 7 * 86400  # a folder with a damaged record may still serve a session
+
+
+def remove_folder(folder: str) -> None:
+    """The record goes last, so that a kill half-way leaves the next launch something to go by."""
+    with suppress(OSError):
+        for name in sorted(files.names(folder), key=lambda name: name == ledger.RECORD):
+            os.unlink(os.path.join(folder, name))
+        os.rmdir(folder)
+
+
+def _jobs(record: Record) -> list[jobs.Job]:
+    if record.route != "background":
+        return []
+    return jobs.using(jobs.read_all(record.config_dir), os.path.join(record.folder, SETTINGS))
+
+
+def _end(record: Record) -> None:
+    """End what a launcher that was killed left running."""
+    if record.guest:
+        from launcher.vm import launch
+
+        launch.end_orphan(record)
+    for job in [] if record.keep else _jobs(record):
+        if record.job in ("", job.id):
+            env = {**process.own_environment(), **jobs.config_env(record.config_dir)}
+            process.capture([record.claude, "rm", job.id], env)
+    if record.scratch:
+        from launcher.verify import scratch
+
+        scratch.remove(record.scratch)
+
+
+def remove_traces(record: Record, live: list[Record]) -> None:
+    for exclude, blocks in record.excludes.items():
+        if not any(exclude in other.excludes for other in live):
+            traces.remove_blocks(exclude, blocks)
+    in_use = {path for other in live for path in other.claims}
+    for path in sorted(set(record.claims) - in_use, reverse=True):  # what a folder holds sorts after it
+        traces.remove_placeholder(path)
+
+
+def tidy(state: str) -> None:
+    if not ledger.folders(state):
+        return
+    for record in ledger.records(state):
+        if not record.running:
+            _end(record)
+    with suppress(OSError), ledger.locked(state):
+        everything = {folder: ledger.load(folder) for folder in ledger.folders(state)}
+        live = [record for record in everything.values() if record and (record.running or _jobs(record))]
+        for folder, found in everything.items():
+            with suppress(OSError):
+                if found and found not in live:
+                    remove_traces(found, live)
+                    remove_folder(folder)
+                elif not found and (SETTINGS not in files.names(folder) or _is_old(folder)):
+                    remove_folder(folder)
+
+
+def _is_old(folder: str) -> bool:
+    return time.time() - os.path.getmtime(folder) > DAMAGED_GRACE_SECONDS
+
+
+def _wait_for(pid: int, birth: str) -> None:
+    with suppress(OSError):  # an old kernel has no pidfd, and the loop below does the waiting
+        if hasattr(os, "pidfd_open"):
+            select.select([os.pidfd_open(pid)], [], [])
+    while process.birth(pid) == birth:
+        time.sleep(0.25)
+
+
+def watch(state: str, unsaved: Record | None = None) -> None:
+    """Leave a detached process that tidies when this one, or the program that replaces it, has ended.
+
+    `unsaved` is a record that the state folder could not take.
+    """
+    pid = os.getpid()
+    birth = process.birth(pid) or ""
+    if child := os.fork():
+        with suppress(ChildProcessError):  # whoever started us may ignore SIGCHLD
+            os.waitpid(child, 0)
+        return
+    try:
+        os.setsid()
+        if os.fork() == 0:
+            os.chdir("/")
+            nowhere = os.open(os.devnull, os.O_RDWR)
+            for descriptor in (0, 1, 2):
+                os.dup2(nowhere, descriptor)
+            os.closerange(3, max(map(int, os.listdir("/dev/fd"))) + 1)
+            _wait_for(pid, birth)
+            tidy(state)
+            if unsaved:
+                remove_traces(unsaved, ledger.records(state))
+    finally:
+        os._exit(0)

@@ -1,0 +1,1 @@
+"""`sbx verify`: measure containment on the real binary."""
