@@ -99,10 +99,6 @@ def grants(case: Case) -> Iterator[Grant]:
         if pattern and not case.settings.ignores(layer, "sandbox.filesystem.allowWrite"):
             path = rule_path(pattern, layer.root, host.home, project.cwd)
             yield Grant("write", _resolve(case, path, "/"), "permissions.allow", layer)
-    for tools in case.call.values("--allowedTools") + case.call.values("--allowed-tools"):
-        for rest in tools.split("Edit(")[1:]:
-            path = rule_path(rest.partition(")")[0], project.cwd, host.home, project.cwd)
-            yield Grant("write", _resolve(case, path, "/"), "--allowedTools")
 
 
 def read_denies(case: Case, scopes: tuple[str, ...] | None = None) -> Iterator[str]:

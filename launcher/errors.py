@@ -34,6 +34,13 @@ class NotFound(Failure):
     status = 127
 
 
+class Ended(BaseException):
+    """The terminal closed, or a signal asked us to stop."""
+
+    def __init__(self, number: int) -> None:
+        self.status = 128 + number
+
+
 def nearest(word: str, known: "list[str] | tuple[str, ...]") -> str:
     """A sentence that suggests the closest known word, or nothing."""
     from difflib import get_close_matches

@@ -19,16 +19,19 @@ sbx-claude starts Claude Code with its ! prompt contained, or warns first. It ad
   sbx --help          List the other commands"""
 
 
-def prepare(at: Here, profile: str | None, users: Call, named: str | None = None) -> Plan:
-    """The plan that a launch, `explain`, `verify` and `doctor` all go by."""
+def by_rules(at: Here, profile: str | None, users: Call) -> Plan:
     config = at.config(profile)
-    claude = gather.find_claude(at, config, named)
-    return complete(plan.make(gather.host(at, config, users, claude), config, users))
+    return plan.make(gather.host(at, config, users, gather.find_claude(at, config)), config, users)
+
+
+def prepare(at: Here, profile: str | None, users: Call) -> Plan:
+    """The plan that a launch would go by."""
+    return complete(by_rules(at, profile, users))
 
 
 def complete(made: Plan) -> Plan:
     """Add what planning could not read for itself."""
-    if made.case.kind == "attach":
+    if made.case.kind == "attach" and made.route != "vm":
         from launcher import running
 
         return made.adding(*running.judge_attach(made.case))
@@ -66,9 +69,17 @@ def _admit(made: Plan, users: Call) -> Plan:
         return _admit(complete(chosen), users)
     if answer in ("refused", "declined"):
         raise Refused(gate.refusal(chosen) if answer == "refused" else "not started")
-    if answer == "yes" and chosen.case.host.sandbox.state == "missing":
-        return plan.without_sandbox(chosen)
+    if answer == "yes" and chosen.route != "vm" and chosen.case.host.sandbox.state == "missing":
+        return plan.with_setting(chosen, "sandbox.failIfUnavailable", False)  # or the yes would start nothing
     return chosen
+
+
+def with_guest(made: Plan, users: Call) -> Plan:
+    """Bring the guest up, and plan again: only a running guest can tell its version and whether its sandbox starts."""
+    from launcher.vm import lifecycle
+
+    running, case = lifecycle.bring_up(made), made.case
+    return complete(plan.make(case.host._replace(guest=running.facts), case.config, users))._replace(running=running)
 
 
 def launch(profile: str | None, users: Call, named: str | None = None) -> int:
@@ -83,13 +94,10 @@ def launch(profile: str | None, users: Call, named: str | None = None) -> int:
     claude = gather.find_claude(at, config, named)
     if users.kind(claude.version) == "manage":
         return _manage(at, config.profile.env, claude, users)
-    made = _admit(complete(plan.make(gather.host(at, config, users, claude), config, users)), users)
+    made = complete(plan.make(gather.host(at, config, users, claude), config, users))
+    if made.route == "vm" and not made.refusal:
+        made = with_guest(made, users)
+    made = _admit(made, users)
     gate.say_notes(made)
     tidy.tidy(at.folders.state)
-    if made.route == "vm":
-        from launcher.vm import launch as guest
-
-        # Only a running guest can tell whether its own sandbox starts.
-        if changed := guest.bring_up(made, users):
-            made = _admit(measurements.applied(changed), users)
     return routes.get(made.route).start(made)

@@ -3,7 +3,7 @@
 import os
 
 from launcher import arguments, terminal
-from launcher.errors import Failure, Unavailable
+from launcher.errors import Ended, Failure, Unavailable
 
 
 def _dispatch(args: list[str]) -> int:
@@ -24,6 +24,8 @@ def main(args: list[str]) -> int:
     except Failure as failure:
         terminal.say(str(failure))
         return failure.status
+    except Ended as ended:
+        return ended.status
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:

@@ -3,18 +3,23 @@
 import os
 from collections.abc import Iterator
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from launcher import arguments, findings, routes, shapes
 from launcher.arguments import Call
 from launcher.case import Case
 from launcher.claude import variables, versions
 from launcher.config.selection import Config
+from launcher.errors import Failure
 from launcher.files import Table
 from launcher.findings import Finding, grants, loosening, machine, notes, prompts
 from launcher.host.facts import Host
 from launcher.routes import Setup, auto, common
 from launcher.settings import REPOSITORY, Layer, Settings, relocated
+
+if TYPE_CHECKING:
+    from launcher.vm.guest import Guest
+    from launcher.vm.lifecycle import Running
 
 RULES = (*machine.RULES, *loosening.RULES, *grants.RULES, *notes.RULES)
 DOMAINS = "sandbox.network.allowedDomains"
@@ -28,7 +33,11 @@ class Plan(NamedTuple):
     interactive_route: str = "direct"  # differs from the route under -p
     refusal: str = ""
     measured: str = ""  # when `sbx verify` measured this binary, route and set of settings
-    inner: "Plan | None" = None  # on the vm route, the launch inside the guest
+    # On the vm route:
+    inner: "Plan | None" = None  # the launch inside the guest
+    guest: "Guest | None" = None
+    failure: Failure | None = None  # why there can be no guest
+    running: "Running | None" = None
 
     @property
     def route(self) -> str:
@@ -54,7 +63,7 @@ class Plan(NamedTuple):
     @property
     def settings(self) -> Table:
         """The content of the file that --settings names."""
-        if not self.configured:
+        if not self.configured or self.failure:
             return {}
         table: Table = shapes.merge((self.inner or self).case.settings.ours(), {"env": self.exports})
         return table
@@ -63,7 +72,7 @@ class Plan(NamedTuple):
     def env(self) -> dict[str, str]:
         """The changes to the environment."""
         changes = dict(self.case.config.profile.env)
-        if not self.configured:
+        if not self.configured or self.failure:
             return changes
         ours = self.settings["env"]
         changes |= {name: str(ours[name]) for name in (variables.SCRUB, variables.NO_AGENT_VIEW) if name in ours}
@@ -140,7 +149,8 @@ def _refusal(case: Case, route: str) -> str:
 
 def make(host: Host, config: Config, users: Call) -> Plan:
     base = base_case(host, config, users)
-    if base.kind in ("manage", "attach", *prompts.UNCOVERED):
+    in_guest = base.kind == "attach" and config.profile.route == "vm"
+    if base.kind in ("manage", "attach", *prompts.UNCOVERED) and not in_guest:
         return _subcommand(base)
     case = _with_layer(base, common.settings(base))
 
@@ -161,6 +171,8 @@ def make(host: Host, config: Config, users: Call) -> Plan:
         from launcher.vm import planning
 
         plan = planning.plan_guest(base, users)
+        if plan.guest and plan.inner:
+            why += f"; {plan.guest.backend} runs it, with the {plan.inner.route} route inside"
     else:
         if case.kind != "session" and not (name == "scrub" and case.scrubbed):
             name, why = (
@@ -191,6 +203,6 @@ def _subcommand(case: Case) -> Plan:
     return plan._replace(refusal=_refusal(case, "direct")).adding(prompts.UNCOVERED[case.kind])
 
 
-def without_sandbox(plan: Plan) -> Plan:
-    """For a user who said yes although the sandbox is not installed: Claude Code would otherwise not start at all."""
-    return plan._replace(case=_with_layer(plan.case, shapes.nest("sandbox.failIfUnavailable", False)))
+def with_setting(plan: Plan, key: str, value: object) -> Plan:
+    """The plan with one setting changed after it was judged. The policy and managed settings still outrank it."""
+    return plan._replace(case=_with_layer(plan.case, shapes.nest(key, value)))

@@ -23,7 +23,8 @@ def say(*lines: str) -> None:
 
 def show(*lines: str) -> None:
     """Print the report of an `sbx` command."""
-    print("\n".join(printable(line) for line in lines))
+    for line in lines:
+        print(printable(line))
 
 
 def show_table(rows: list[list[str]]) -> None:

@@ -38,7 +38,7 @@ POLICY = {**_POLICY, **dict.fromkeys(PLATFORMS, _POLICY)}
 
 # These values go on an engine's command line or into a build.
 VM_PATTERNS = {
-    "image": (r"\w[\w./:@-]*", "an image's name"),
+    "image": (r"[\w/][\w./:@-]*", "an image's name"),
     "base_image": (r"\w[\w./:@-]*", "an image's name"),
     "packages": (r"[a-z0-9][a-z0-9.+:=~-]*", "a Debian package's name"),
     "cpus": (r"[1-9]\d{0,3}", "a number from 1"),

@@ -37,6 +37,9 @@ class Disk:
     def is_folder(self, path: str) -> bool:
         return os.path.isdir(path)
 
+    def is_empty_file(self, path: str) -> bool:
+        return os.path.isfile(path) and not os.path.getsize(path)
+
     def writable(self, path: str) -> bool:
         return os.access(path, os.W_OK)
 
@@ -66,6 +69,11 @@ class Sandbox(NamedTuple):
     fix: str = ""
 
 
+class GuestFacts(NamedTuple):
+    version: Version | None
+    sandbox: Sandbox
+
+
 class Host(NamedTuple):
     platform: str
     env: dict[str, str]  # with the profile's variables
@@ -82,6 +90,8 @@ class Host(NamedTuple):
     temp: str = "/tmp/claude"  # the folder in which the sandbox lets commands write
     windows_policy: bool = False
     engines: tuple[str, ...] = ()  # the installed VM back ends, best first
+    guest: GuestFacts | None = None  # None until the guest has come up once
+    guest_salt: str = ""  # sets a throwaway guest apart from the project's own
 
     @property
     def home(self) -> str:

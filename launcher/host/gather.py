@@ -12,7 +12,7 @@ from launcher.config.selection import Config
 from launcher.errors import BadConfig
 from launcher.host import binary, process, project, sandbox, scopes
 from launcher.host.facts import Binary, Disk, Host, Project, Sandbox
-from launcher.settings import Layer, Settings
+from launcher.settings import REPOSITORY, Layer, Settings
 
 ENGINE_PROGRAMS = {"podman": "podman", "docker": "docker", "apple": "container", "lima": "limactl"}
 
@@ -80,10 +80,15 @@ def _sandbox(at: Here, env: dict[str, str], settings: Settings) -> Sandbox:
         return Sandbox()  # a what-if, which no launch accepts
     if at.platform == "macos":
         return sandbox.check_macos()
-    search = {"PATH": settings.variable("PATH", env)[0] or os.defpath}
+    # We run what we find, so a PATH that a repository sets is only looked at.
+    given = list(settings.everywhere("env.PATH"))
+    own = next((str(path) for path, layer in given if layer.scope not in REPOSITORY), env.get("PATH", os.defpath))
+    for path in dict.fromkeys([own, *(str(path) for path, _ in given)]):
+        if shadow := sandbox.shadowed({"PATH": path}, at.project.root, at.folders.home):
+            return shadow
     pinned = {name: settings.value(f"sandbox.{name}Path") for name in sandbox.PACKAGES}
     proc = settings.value("sandbox.enableWeakerNestedSandbox") is not True
-    return sandbox.check_linux(search, at.project.root, at.folders.home, pinned, proc)
+    return sandbox.check_linux({"PATH": own}, pinned, proc)
 
 
 def host(at: Here, config: Config, users: Call, claude: Binary) -> Host:
@@ -99,9 +104,9 @@ def host(at: Here, config: Config, users: Call, claude: Binary) -> Host:
     mine += config.profile.layers(at.project.root)
     settings = Settings(layers + mine, claude.version)
     temp = settings.variable(variables.TMPDIR, env)[0] or env.get("TMPDIR") or "/tmp"
-    needs_engine = config.profile.route == "vm" or config.profile.vm or config.policy.file
+    needs_engine = config.profile.route == "vm" or config.profile.vm or "scrub" not in config.policy.allowed_routes
     backends = [name for name in ENGINE_PROGRAMS if needs_engine and (name != "apple" or at.platform == "macos")]
-    return Host(
+    found = Host(
         platform=at.platform,
         env=env,
         folders=at.folders,
@@ -118,3 +123,8 @@ def host(at: Here, config: Config, users: Call, claude: Binary) -> Host:
         windows_policy=files.peek_json(locations.WINDOWS_POLICY).get("wslInheritsWindowsSettings") is True,
         engines=tuple(name for name in backends if at.which(ENGINE_PROGRAMS[name])),
     )
+    if found.engines:
+        from launcher.vm import lifecycle
+
+        return found._replace(guest=lifecycle.last_facts(found, config.profile.vm))
+    return found

@@ -2,7 +2,7 @@
 
 import os
 import select
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from launcher.host import process
 from launcher.host.facts import Sandbox
@@ -75,18 +75,23 @@ def why_blocked(said: str, release: str, apparmor: bool, container: bool) -> San
     return Sandbox("blocked", f"bubblewrap is installed but blocked ({said})", fix)
 
 
-def check_linux(env: Mapping[str, str], root: str, home: str, pinned: Mapping[str, str | None], proc: bool) -> Sandbox:
-    """`pinned` has the paths that managed settings give; without `proc` the sandbox mounts no /proc of its own."""
-    found = {}
+def _first(places: Iterable[str]) -> str | None:
+    return next((place for place in places if os.path.isfile(place) and os.access(place, os.X_OK)), None)
+
+
+def shadowed(env: Mapping[str, str], root: str, home: str) -> Sandbox | None:
     for name in PACKAGES:
-        pin = pinned.get(name)
-        places = [pin] if pin else process.on_path(name, env)
-        path = next((place for place in places if os.path.isfile(place) and os.access(place, os.X_OK)), None)
+        path = _first(process.on_path(name, env))
         if path and process.from_project(path, root, home):
             detail = f"PATH leads to the project's own {path}, which Claude Code might run as its sandbox"
             return Sandbox("shadowed", detail, "Remove that file, or take its folder off PATH.")
-        if path:
-            found[name] = path
+    return None
+
+
+def check_linux(env: Mapping[str, str], pinned: Mapping[str, str | None], proc: bool) -> Sandbox:
+    """`pinned` has the paths that managed settings give; without `proc` the sandbox mounts no /proc of its own."""
+    places = {name: [pin] if (pin := pinned.get(name)) else process.on_path(name, env) for name in PACKAGES}
+    found = {name: path for name in PACKAGES if (path := _first(places[name]))}
     if missing := [package for name, package in PACKAGES.items() if name not in found]:
         command = next((line for tool, line in INSTALLERS.items() if any(process.on_path(tool, env))), None)
         fix = f"Run: {command or INSTALLERS['apt-get']} {' '.join(missing)}"

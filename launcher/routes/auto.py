@@ -24,6 +24,8 @@ def named_mode(case: Case) -> tuple[str, str, str] | None:
 def _against_scrub(case: Case, trial: Trial) -> Iterator[str]:
     if mode := named_mode(case):
         yield f"scrub would turn {mode[0]} mode into manual"
+    if case.call.has("--worktree"):
+        yield "Claude Code cannot make a worktree under scrub"
     if case.host.project.uses_npm:
         yield "scrub would make the project's package.json read-only"
     if case.settings.value("sandbox.filesystem.allowManagedReadPathsOnly") is True:

@@ -34,7 +34,11 @@ def settings(case: Case) -> Table:
     needed = [project.root]
     if project.common_dir and not paths.within(project.common_dir, project.root):
         needed.append(project.common_dir)
+    if project.common_dir and (len(needed) > 1 or project.cwd != project.root):
+        # Older releases protect these only in the start folder.
         protected += [os.path.join(project.common_dir, name) for name in ("hooks", "config")]
+    if project.cwd != project.root:
+        protected += [os.path.join(project.root, ".claude", name) for name in ("settings.json", "settings.local.json")]
     sandbox["filesystem"] |= {"allowWrite": needed, "denyWrite": protected}
     env = {name: value for name, value in case.config.profile.env.items() if name != variables.CONFIG_DIR}
     env |= {variables.SCRUB: "0", variables.ENV_FILE: os.path.join(host.session, COMMAND_ENV)}

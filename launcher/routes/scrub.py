@@ -12,7 +12,7 @@ from launcher.session.start import replace_launcher
 
 COSTS = (
     "permission mode is manual; package.json, lock files, .env*, scripts/ and .github/ are read-only; "
-    "agent view is off; empty placeholder files exist until the session ends"
+    "agent view and --worktree are off; empty placeholder files exist until the session ends"
 )
 
 

@@ -16,18 +16,13 @@ from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import NoReturn
 
+from launcher.errors import Ended
+
 # Ctrl-Z as a plain terminal, the kitty protocol and xterm's modifyOtherKeys send it.
 SUSPEND_KEYS = (b"\x1a", b"\x1b[122;5u", b"\x1b[27;5;122~")
 STILL_RUNNING = b"Detached."
 # Leave the alternate screen, mouse and focus reports, bracketed paste and key protocols; show the cursor.
 RESET = b"\x1b[?1049l\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?1004l\x1b[?2004l\x1b[?2031l\x1b[<u\x1b[>4m\x1b[?25h\x1b[0m"
-
-
-class Ended(BaseException):
-    """The terminal closed, or a signal asked us to stop."""
-
-    def __init__(self, number: int) -> None:
-        self.status = 128 + number
 
 
 @contextmanager

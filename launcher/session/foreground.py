@@ -10,12 +10,12 @@ from contextlib import suppress
 
 from launcher import terminal
 from launcher.arguments import Call
-from launcher.errors import Failure, Refused
+from launcher.errors import Ended, Failure, Refused
 from launcher.files import Table
 from launcher.host.process import Result
 from launcher.plan import Plan
 from launcher.session import conversations, jobs
-from launcher.session.attach import Ended, ending_on_signals
+from launcher.session.attach import ending_on_signals
 from launcher.session.jobs import Job
 from launcher.session.ledger import Record
 

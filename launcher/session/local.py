@@ -9,11 +9,10 @@ from contextlib import suppress
 from launcher import files, findings, running
 from launcher.claude import versions
 from launcher.errors import Refused, Unavailable
-from launcher.files import Table
 from launcher.host import process
 from launcher.plan import Plan
-from launcher.session import conversations, foreground, jobs, start
-from launcher.session.attach import Ended, attach, ending_on_signals
+from launcher.session import conversations, foreground, inheritance, jobs, start
+from launcher.session.attach import attach, ending_on_signals
 
 START_SECONDS = 120  # it may be reading a slow pipe
 
@@ -47,20 +46,6 @@ class ThisMachine(foreground.Place):
         return all(finding.message in accepted for finding in findings.exits(running.judge_job(self._plan.case, job)))
 
 
-def _with_environment(plan: Plan) -> tuple[Table, list[str]]:
-    """The settings with this launch's variables in them, since a session gets the supervisor's and not ours.
-
-    Also the variables that only the supervisor has. Settings cannot unset those, so they are made empty.
-    """
-    env, settings = start.environment(plan), plan.settings
-    tables = [table for table, _ in plan.case.settings.everywhere("env") if isinstance(table, dict)]
-    settled = {name for table in (*tables, settings["env"]) for name in table}
-    supervisors = jobs.supervisor_environment(plan.case.host.config_dir)
-    stale = [name for name in supervisors if name not in env and name not in settled and jobs.is_inheritable(name)]
-    carried = {name: value for name, value in env.items() if name not in settled and jobs.is_inheritable(name)}
-    return {**settings, "env": {**dict.fromkeys(stale, ""), **carried, **settings["env"]}}, stale
-
-
 def _confirm_trust(plan: Plan) -> None:
     """Older releases start a background session, and the project's hooks, without asking about the folder."""
     host = plan.case.host
@@ -88,8 +73,9 @@ def start_background(plan: Plan) -> int:
         start.replace_launcher(plan._replace(setup=plan.setup._replace(flags=())))
     if not detached:
         _confirm_trust(plan)
+    settings, stale = inheritance.for_this_machine(plan.case, plan.settings, start.environment(plan))
     try:
-        record = start.register(plan, *_with_environment(plan), keep=detached)
+        record = start.register(plan, settings, stale, keep=detached)
     except OSError as error:
         raise Unavailable(
             f"a background session needs to write in {plan.case.host.folders.state}: {error.strerror}"
@@ -102,8 +88,5 @@ def start_background(plan: Plan) -> int:
 def _attach_only(plan: Plan) -> int:
     if not (os.isatty(0) and os.isatty(1)):
         start.replace_launcher(plan)
-    try:
-        with ending_on_signals():
-            return attach(plan.argv, start.environment(plan))
-    except Ended as ended:
-        return ended.status
+    with ending_on_signals():
+        return attach(plan.argv, start.environment(plan))

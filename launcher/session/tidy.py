@@ -3,7 +3,8 @@
 import os
 import select
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from launcher import files
 from launcher.host import process
@@ -12,6 +13,8 @@ from launcher.session import jobs, ledger, traces
 from launcher.session.ledger import Record
 
 DAMAGED_GRACE_SECONDS = 7 * 86400  # a folder with a damaged record may still serve a session
+
+_watchers: list[int] = []
 
 
 def remove_folder(folder: str) -> None:
@@ -30,10 +33,10 @@ def _jobs(record: Record) -> list[jobs.Job]:
 
 def _end(record: Record) -> None:
     """End what a launcher that was killed left running."""
-    if record.guest:
-        from launcher.vm import launch
+    if record.guest and not record.keep:
+        from launcher.vm import session
 
-        launch.end_orphan(record)
+        session.end(record)
     for job in [] if record.keep else _jobs(record):
         if record.job in ("", job.id):
             env = {**process.own_environment(), **jobs.config_env(record.config_dir)}
@@ -83,11 +86,25 @@ def _wait_for(pid: int, birth: str) -> None:
         time.sleep(0.25)
 
 
+def _watch_from_here(state: str, pid: int, birth: str, unsaved: Record | None = None) -> None:
+    os.chdir("/")
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for descriptor in (0, 1, 2):
+        os.dup2(nowhere, descriptor)
+    os.closerange(3, max(map(int, os.listdir("/dev/fd"))) + 1)
+    _wait_for(pid, birth)
+    tidy(state)
+    if unsaved:
+        remove_traces(unsaved, ledger.records(state))
+
+
 def watch(state: str, unsaved: Record | None = None) -> None:
     """Leave a detached process that tidies when this one, or the program that replaces it, has ended.
 
     `unsaved` is a record that the state folder could not take.
     """
+    if _watchers:
+        return
     pid = os.getpid()
     birth = process.birth(pid) or ""
     if child := os.fork():
@@ -97,14 +114,25 @@ def watch(state: str, unsaved: Record | None = None) -> None:
     try:
         os.setsid()
         if os.fork() == 0:
-            os.chdir("/")
-            nowhere = os.open(os.devnull, os.O_RDWR)
-            for descriptor in (0, 1, 2):
-                os.dup2(nowhere, descriptor)
-            os.closerange(3, max(map(int, os.listdir("/dev/fd"))) + 1)
-            _wait_for(pid, birth)
-            tidy(state)
-            if unsaved:
-                remove_traces(unsaved, ledger.records(state))
+            _watch_from_here(state, pid, birth, unsaved)
     finally:
         os._exit(0)
+
+
+@contextmanager
+def watching(state: str) -> Iterator[None]:
+    """One watcher for this process and those it forks, which is dismissed if we live to tidy up ourselves."""
+    pid = os.getpid()
+    birth = process.birth(pid) or ""
+    if (child := os.fork()) == 0:
+        try:
+            os.setsid()
+            _watch_from_here(state, pid, birth)
+        finally:
+            os._exit(0)
+    _watchers.append(child)
+    try:
+        yield
+    finally:
+        os.kill(_watchers.pop(), 9)
+        os.waitpid(child, 0)

@@ -1,0 +1,74 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from hypothesis import settings
+
+from tests.harness import tools
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
+settings.load_profile("seeded")
+
+# The user's subordinate ids give the worlds a root and an ordinary user of their own.
+AS_ROOT = ["unshare", "--map-root-user", "--map-auto"]
+
+
+def pytest_cmdline_main(config):
+    ordinary = sys.platform == "linux" and os.geteuid() != 0 and shutil.which("unshare")
+    if ordinary and subprocess.run([*AS_ROOT, "true"], capture_output=True).returncode == 0:
+        os.execvp("unshare", [*AS_ROOT, sys.executable, "-m", "pytest", *config.invocation_params.args])
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--no-skips", action="store_true", help="fail a test that is skipped, unless it is marked optional"
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips") and not item.get_closest_marker("optional"):
+        report.outcome, report.longrepr = "failed", f"skipped although Linux can run it: {report.longrepr[2]}"
+    return report
+
+
+def need(*programs):
+    if missing := [name for name in programs if not shutil.which(name, path=os.environ["PATH"] + ":/usr/sbin")]:
+        pytest.skip(f"needs {', '.join(missing)}")
+
+
+@pytest.fixture
+def world():
+    if sys.platform != "linux":
+        pytest.skip("needs Linux namespaces")
+    if os.geteuid() != 0:
+        pytest.skip("needs root, or user namespaces with subordinate ids (the uidmap package and /etc/subuid)")
+    need("bwrap", "socat", "ip", "git", "nsenter", "ps")
+    from tests.harness.world import World
+
+    made = World()
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def real(world):
+    """A world with the newest real Claude Code."""
+    need("npm")
+    return world.install()
+
+
+@pytest.fixture(params=tools.BUILDS)
+def each_build(request, world):
+    need("npm")
+    world.version = tuple(map(int, request.param.split(".")))
+    return world.install(request.param)
+
+
+@pytest.fixture(params=["scrub", "background"])
+def route(request):
+    """The arguments that choose a route."""
+    return ["--profile", request.param]

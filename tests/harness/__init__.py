@@ -1,0 +1,1 @@
+"""Throwaway worlds in which the installed launcher and real Claude Code builds run."""

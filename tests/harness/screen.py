@@ -1,0 +1,125 @@
+"""A pseudo-terminal, read as a person would see it."""
+
+import html
+import os
+import re
+import time
+
+import pexpect
+import pyte
+
+PROMPT = r"─{20}.*\n[❯!]"
+AGENT_VIEW = r"describe a task for a new session"
+PATIENCE = int(os.environ.get("SBX_TEST_PATIENCE", 60))
+LEFT = "\x1b[D"
+# pyte takes these private sequences for text attributes.
+UNKNOWN_TO_PYTE = re.compile(rb"\x1b\[[<>=?][0-9;]*[umnq]")
+
+
+class Screen:
+    def __init__(self, argv, world):
+        self.world = world
+        self.raw = b""
+        self._screen = pyte.Screen(160, 60)
+        self._stream = pyte.ByteStream(self._screen)
+        self.child = pexpect.spawn(argv[0], argv[1:], dimensions=(60, 160))
+        self.child.delaybeforesend = None
+
+    @property
+    def text(self):
+        return "\n".join(line.rstrip() for line in self._screen.display if line.strip())
+
+    def _read(self):
+        try:
+            data = self.child.read_nonblocking(1 << 16, 0.05)
+        except pexpect.TIMEOUT:
+            return
+        except pexpect.EOF:
+            time.sleep(0.05)
+            return
+        self.raw += data
+        self._stream.feed(UNKNOWN_TO_PYTE.sub(b"", data))
+
+    def until(self, condition, seconds=PATIENCE, required=True):
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            self._read()
+            if result := condition():
+                return result
+        assert not required, f"still waiting after {seconds} s; the screen shows:\n{self.text}"
+        return None
+
+    def wait(self, pattern, seconds=PATIENCE):
+        return self.until(lambda: re.search(pattern, self.text), seconds)
+
+    def pause(self, seconds):
+        self.until(lambda: False, seconds, required=False)
+
+    def send(self, keys):
+        self.child.send(keys)
+
+    def line(self, text):
+        """Type a line at a shell."""
+        self.send(text + "\r")
+
+    def at_prompt(self, seconds=PATIENCE):
+        self.wait(PROMPT, seconds)
+        return self
+
+    def type(self, text, bang=False):
+        """Claude Code drops keys while it starts up, so each step is checked on the screen."""
+        if bang:
+            for _ in range(20):
+                self.send("!")
+                if self.until(lambda: re.search(r"─\n!", self.text), 3, required=False):
+                    break
+        for _ in range(20):
+            self.send(text)
+            if self.until(lambda: re.search(r"─\n[❯!]\s" + re.escape(text[:40]), self.text), 3, required=False):
+                break
+            self.send("\x15")
+        self.pause(0.15)
+        self.send("\r")
+
+    def _output(self, marked, seconds):
+        def heard():
+            if "Do you want to proceed" in self.text:
+                self.pause(0.5)
+                self.send("\r")
+                self.pause(0.5)
+            return next(filter(None, map(marked.search, self.world.stub.heard[-5:])), None)
+
+        found = self.until(heard, seconds)
+        self.until(lambda: "esc to interrupt" not in self.text)
+        self.pause(0.3)
+        return html.unescape(found[1]), int(found[2])
+
+    def bang(self, script, seconds=PATIENCE):
+        """Run a script at `!`. Returns its output, and fails if it does."""
+        command, marked = self.world.script(script)
+        self.type(command, bang=True)
+        output, status = self._output(marked, seconds)
+        assert status == 0, output
+        return output
+
+    def agent(self, script, seconds=PATIENCE):
+        """Have the model run a script through its Bash tool."""
+        command, marked = self.world.script(script)
+        word = "please-" + os.urandom(4).hex()
+        self.world.stub.calls[word] = command
+        self.type(word)
+        return self._output(marked, seconds)[0]
+
+    def leave(self):
+        self.type("/exit")
+        return self.status()
+
+    def status(self, seconds=PATIENCE):
+        self.until(lambda: not self.child.isalive(), seconds)
+        self.pause(0.1)
+        assert b"Traceback" not in self.raw, self.text
+        return self.child.exitstatus if self.child.signalstatus is None else 128 + self.child.signalstatus
+
+    def close(self):
+        self.child.ptyproc.delayafterclose = 0
+        self.child.close(force=True)

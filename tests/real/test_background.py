@@ -1,0 +1,205 @@
+"""The background route feels like a normal session."""
+
+import json
+import re
+
+import pytest
+
+from tests.harness.probe import CONTAINED, reached
+from tests.harness.screen import AGENT_VIEW, LEFT
+from tests.harness.world import HOME, PROJECT, wait_until
+
+BACKGROUND = ("--profile", "background")
+WRAPPER = "CLAUDE_CODE_PROCESS_WRAPPER"
+
+
+def transcripts(world):
+    return list(world.path("~/.claude/projects").glob("*/*.jsonl"))
+
+
+def start_detached(world, *args, command="sbx-claude", **options):
+    done = world.run(command, "--bg", *args, **options)
+    return re.search(r"backgrounded · ([0-9a-f]{8})", done.stdout)[1]
+
+
+@pytest.mark.parametrize("way", ["exit", "left", "ctrl-c"])
+def test_leaving_ends_the_session_and_returns_to_a_sane_shell(each_build, way):
+    world = each_build
+    shell = world.shell()
+    shell.line(
+        "before=$(stty -g); sbx-claude --profile background; echo status=$?; [ $before = $(stty -g) ] && echo sa''ne"
+    )
+    shell.at_prompt().bang("true")
+    settings = world.sessions()[0] / "settings.json"
+    assert settings.stat().st_mode & 0o077 == 0 and settings.parent.stat().st_mode & 0o077 == 0
+    if way == "exit":
+        shell.type("/exit")
+    else:
+        for key in [LEFT] if way == "left" else ["\x03", "\x03"]:
+            shell.send(key)
+            shell.pause(0.3)
+    shell.until(lambda: b"status=0\r\nsane" in shell.raw)
+    assert re.search(rb"sbx-claude --profile background --resume [0-9a-f-]{36}", shell.raw)
+    assert not re.search(AGENT_VIEW, shell.text) and world.jobs() == []
+    world.wait_until_tidy()
+
+
+@pytest.mark.parametrize("how", ["hang-up", "TERM", "KILL"])
+def test_closing_the_terminal_or_killing_the_launcher_ends_it(real, how):
+    screen = real.session(*BACKGROUND)
+    screen.type("sleep 100", bang=True)
+    screen.until(lambda: real.processes("^sleep 100"))
+    if how == "hang-up":
+        screen.child.ptyproc.fileobj.close()
+    else:
+        real.kill([json.loads((real.sessions()[0] / "record.json").read_text())["pid"]], how)
+    real.wait_until_tidy()
+    assert real.jobs() == []
+    wait_until(lambda: not real.processes("^sleep 100|claude attach"))
+
+
+def test_a_stray_left_arrow_loses_nothing(each_build):
+    world = each_build
+    screen = world.session(*BACKGROUND)
+    screen.type("sleep 100", bang=True)
+    screen.until(lambda: world.processes("^sleep 100"))
+    screen.send(LEFT)
+    screen.wait("keep it running")
+    screen.raw = b""
+    screen.send("\r")
+    screen.until(lambda: b"sleep" in screen.raw)
+    screen.pause(1)
+    screen.raw = b""
+    screen.send(LEFT)
+    screen.until(lambda: b"keep it running" in screen.raw)
+    screen.send("k")
+    assert screen.status() == 0
+    job = re.search(rb"attach ([0-9a-f]{8})", screen.raw)[1].decode()
+    assert world.processes("^sleep 100") and world.sessions()
+
+    again = world.session("attach", job)
+    again.pause(1)
+    again.send(LEFT)
+    assert again.status() == 0 and world.processes("^sleep 100")
+    world.launch("rm", job)
+    world.wait_until_tidy()
+
+
+def test_a_working_session_can_be_stopped(real):
+    screen = real.session(*BACKGROUND)
+    screen.type("sleep 100", bang=True)
+    screen.until(lambda: real.processes("^sleep 100"))
+    screen.send(LEFT)
+    screen.wait("stop it")
+    screen.send("s")
+    assert screen.status() == 0
+    wait_until(lambda: not real.processes("^sleep 100"))
+
+
+def test_ctrl_z_suspends(real):
+    shell = real.shell()
+    shell.line("sbx-claude --profile background")
+    shell.at_prompt().bang("true")
+    shell.send("\x1a")
+    shell.until(lambda: b"Stopped" in shell.raw)
+    shell.line("clear; fg")
+    shell.pause(1)
+    assert shell.at_prompt().bang("echo back") == "back\n"
+
+
+def test_continue_and_resume_make_no_copies(each_build):
+    world = each_build
+    first = world.session(*BACKGROUND, "remember-me")
+    first.wait("stub answer")
+    first.leave()
+    (transcript,) = transcripts(world)
+    for args in (["-c"], ["--resume", transcript.stem], ["--resume"]):
+        screen = world.terminal("sbx-claude", *BACKGROUND, *args)
+        if args == ["--resume"]:
+            screen.wait("Resume which conversation")
+            screen.send("\r")
+        screen.at_prompt().wait("remember-me")
+        assert reached(world, screen.bang) == CONTAINED
+        screen.leave()
+        assert transcripts(world) == [transcript] and world.jobs() == []
+
+
+def test_it_gets_this_launchs_environment(each_build):
+    world = each_build
+    world.profile("other", 'extends = "background"\nenv = {WHICH = "other", ONLY_OTHER = "1"}')
+    world.profile("mine", 'extends = "background"\nenv = {WHICH = "mine"}')
+    start_detached(world, command="claude", env={"STALE": "1", "CLAUDE_CODE_SUBPROCESS_ENV_SCRUB": "1"})
+    start_detached(world, "--profile", "other")
+    screen = world.session("--profile", "mine", env={"FROM_SHELL": "a b"})
+    assert screen.bang('echo "$WHICH|${ONLY_OTHER-unset}|${STALE-unset}|$FROM_SHELL"') == "mine|unset|unset|a b\n"
+    assert reached(world, screen.bang) == CONTAINED
+
+
+def test_it_edits_in_place(real):
+    screen = real.session(*BACKGROUND, "--permission-mode", "default")
+    assert screen.agent("pwd") == f"{PROJECT}\n"
+    assert real.sh("git worktree list").count("\n") == 1
+    assert real.explain(*BACKGROUND)["settings"]["worktree"] == {"bgIsolation": "none"}
+
+
+@pytest.mark.parametrize("accept", [True, False])
+def test_an_untrusted_folder_is_asked_about(each_build, accept):
+    world = each_build
+    hook = {"type": "command", "command": f"touch {HOME}/hook-ran"}
+    world.write("~/new/.claude/settings.json", {"hooks": {"SessionStart": [{"hooks": [hook]}]}})
+    screen = world.terminal("sbx-claude", *BACKGROUND, cwd=f"{HOME}/new")
+    ours = screen.wait(r"\[y\] yes|Yes, I trust")[0].startswith("[")
+    screen.pause(1)
+    for key in (["y"] if ours else ["\x1b[B", "\r"]) if accept else ["\r"]:
+        screen.send(key)
+        screen.pause(0.3)
+    if accept:
+        assert reached(world, screen.at_prompt().bang) == CONTAINED
+    else:
+        assert screen.status() == 77 and not world.path("~/hook-ran").exists()
+
+
+@pytest.mark.parametrize("where", ["variable", "managed-key", "managed-env"])
+def test_an_organisations_wrapper_keeps_working(real, where):
+    real.write("/srv/wrapper", '#!/bin/sh\nexport WRAPPED=yes\nexec "$@"\n', 0o755)
+    if where == "variable":
+        real.env[WRAPPER] = "/srv/wrapper"
+    else:
+        real.settings(
+            managed={"processWrapper": "/srv/wrapper"} if where == "managed-key" else {"env": {WRAPPER: "/srv/wrapper"}}
+        )
+    first = real.session(*BACKGROUND)
+    screen = real.session(*BACKGROUND)
+    assert first.bang("echo $WRAPPED") == screen.bang("echo $WRAPPED") == "yes\n"
+    screen.send(LEFT)
+    assert screen.status() == 0
+
+
+def test_the_users_own_bg_is_contained_after_a_restart(real):
+    job = start_detached(real)
+    assert not real.processes("claude attach")
+    real.sh(f"claude stop {job}; claude daemon stop --any; rm -rf /tmp/*; sbx-claude --version; claude respawn {job}")
+    assert reached(real, real.session("attach", job).bang) == CONTAINED
+
+
+@pytest.mark.parametrize("args", [["agents"], ["--bg", "--exec", "true"], ["remote-control"], ["attach"]])
+def test_uncontained_prompts_warn(real, args):
+    if args == ["attach"]:
+        args = ["attach", start_detached(real, command="claude")]
+    screen = real.terminal("sbx-claude", *args)
+    screen.wait("is not contained(?s:.*)start anyway")
+    screen.send("\r")
+    assert screen.status() == 77
+
+
+def test_piped_input_and_output(real):
+    screen = real.terminal("bash", "-c", "echo from-a-pipe | sbx-claude --profile background")
+    screen.wait("from-a-pipe(?s:.*)stub answer")
+    assert screen.leave() == 0
+    assert real.launch(*BACKGROUND, input="hello").stdout == "stub answer\n"
+
+
+def test_a_flag_that_claude_rejects_fails(real):
+    screen = real.terminal("sbx-claude", *BACKGROUND, "--no-such-flag")
+    assert screen.status() == 1 and "--no-such-flag" in screen.text
+    assert real.jobs() == []

@@ -1,0 +1,86 @@
+"""After the last scrub session, the project and the home folder are as they were."""
+
+import pytest
+
+from tests.harness.probe import CONTAINED, reached
+from tests.harness.world import HOME, PROJECT, wait_until
+
+# Plain `claude` makes these too.
+CLAUDES_OWN = (".claude/", ".cache", ".local", ".config/git", ".npm")
+
+
+def snapshot(world):
+    everything = world.tree(HOME)
+    return {
+        path: content
+        for path, content in everything.items()
+        if path != ".claude"
+        and not path.startswith((*CLAUDES_OWN[:-1], ".npm/", ".claude.json"))
+        and path != ".npm"
+        and not path.endswith(".git/index")
+    }
+
+
+@pytest.mark.parametrize("end", ["exit", "kill", "kill-in-a-command"])
+def test_nothing_is_left(each_build, end):
+    world = each_build
+    world.write("~/.profile", "export MINE=1\n")
+    before = snapshot(world)
+    screen = world.session("--profile", "scrub")
+    screen.bang("true")
+    assert world.path("package.json").exists() and "scrub-mode" in world.read(".git/info/exclude")
+    if end == "kill-in-a-command":
+        screen.type("sleep 100", bang=True)
+        screen.until(lambda: world.processes("^sleep 100"))
+    if end == "exit":
+        screen.leave()
+    else:
+        world.kill(world.processes("/claude --settings"))
+    world.wait_until_tidy()
+    assert snapshot(world) == before
+
+
+def test_from_a_subfolder(real):
+    real.write("sub/file", "")
+    before = snapshot(real)
+    screen = real.session("--profile", "scrub", cwd=f"{PROJECT}/sub")
+    screen.bang("true")
+    screen.leave()
+    real.wait_until_tidy()
+    assert snapshot(real) == before
+
+
+def test_the_last_session_tidies(real):
+    before = snapshot(real)
+    first = real.session("--profile", "scrub")
+    second = real.session("--profile", "scrub")
+    first.leave()
+    wait_until(lambda: len(real.sessions()) == 1)
+    assert real.path("package.json").exists()
+    assert reached(real, second.bang) == CONTAINED
+    second.leave()
+    real.wait_until_tidy()
+    assert snapshot(real) == before
+
+
+def test_what_is_the_users_stays(real):
+    real.write(".env", "")
+    screen = real.session("--profile", "scrub")
+    screen.bang("true")
+    real.sh("echo {} >package.json; echo 'alias x=y' >>~/.bash_profile; echo /mine >>.git/info/exclude; mkdir .vscode")
+    screen.leave()
+    real.wait_until_tidy()
+    assert (real.read(".env"), real.read("package.json")) == ("", "{}\n")
+    assert "alias x=y" in real.read("~/.bash_profile") and real.path(".vscode").is_dir()
+    assert real.read(".git/info/exclude").endswith("# *~\n/mine\n")
+    assert not real.path("yarn.lock").exists()
+
+
+def test_the_next_launch_tidies_when_the_watcher_was_killed_too(real):
+    before = snapshot(real)
+    real.session("--profile", "scrub").bang("true")
+    real.kill(real.processes("sbx-claude --profile") + real.processes("/claude --settings"))
+    wait_until(lambda: not real.processes("claude --"))
+    assert real.path("package.json").exists()
+    real.launch("--version")
+    assert snapshot(real) == before and not real.sessions()

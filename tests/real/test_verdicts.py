@@ -1,0 +1,190 @@
+"""Each way of loosening the sandbox: the verdict beside what the real `!` reached."""
+
+import re
+import socket
+
+import pytest
+
+from tests.harness import tools
+from tests.harness.probe import CONTAINED, reached
+from tests.harness.screen import PROMPT
+from tests.harness.world import HOME
+
+SCRUB = "CLAUDE_CODE_SUBPROCESS_ENV_SCRUB"
+OTHER = f"{HOME}/work/other"
+
+
+def sandbox(**keys):
+    return {"sandbox": keys}
+
+
+LOOSENINGS = {
+    "excluded": sandbox(excludedCommands=["bash *"]),
+    "allow-write": sandbox(filesystem={"allowWrite": [OTHER]}),
+    "allow-write-home": sandbox(filesystem={"allowWrite": ["~"]}),
+    "allow": sandbox(filesystem={"allow": [{"path": OTHER}]}),
+    "allow-read": sandbox(filesystem={"allowRead": ["~/.ssh"]}),
+    "edit-rule": {"permissions": {"allow": [f"Edit(/{OTHER}/**)"]}},
+    "directories": {"permissions": {"additionalDirectories": ["~"]}},
+    "directory": {"permissions": {"additionalDirectories": [OTHER]}},
+    "no-filesystem": sandbox(filesystem={"disabled": True}),
+    "sockets": sandbox(network={"allowAllUnixSockets": True}),
+    "namespaces": sandbox(allowNestedUserNamespaces=True),
+    "weaker": sandbox(enableWeakerNestedSandbox=True),
+    "proxy": sandbox(network={"httpProxyPort": 18080}),
+    "off": sandbox(enabled=False),
+    "not-strict": sandbox(allowUnsandboxedCommands=True),
+    "platforms": sandbox(enabledPlatforms=["macos"]),
+    "scrub-off": {"env": {SCRUB: "0"}},
+    "scrub-on": {"env": {SCRUB: "1"}},
+}
+# All that --settings can take back, or that changes nothing, in one file.
+LOOSENINGS["scalars"] = {
+    "sandbox": {
+        "enabled": False,
+        "allowUnsandboxedCommands": True,
+        "allowNestedUserNamespaces": True,
+        "enableWeakerNestedSandbox": True,
+        "filesystem": {"disabled": True, "denyRead": ["/home"]},
+        "network": {"allowAllUnixSockets": True},
+        "credentials": {"preset": "none"},
+    },
+    "permissions": {"allow": ["Read(~/.ssh/**)", f"Write(/{OTHER}/**)", "Edit"]},
+}
+LOOSENINGS["lists"] = {
+    "sandbox": {"excludedCommands": ["bash *"], "filesystem": {"allowWrite": [OTHER], "allowRead": ["~/.ssh"]}},
+    "permissions": {"allow": [f"Edit(/{OTHER}/**)"]},
+}
+
+# scope, loosening, and what must come of it on scrub and on background:
+# "holds" (contained, and nothing leaks), "leaks" (named, and real) or "named" (named; the probe cannot show it).
+CASES = [
+    ("user", "scalars", "holds", "holds"),
+    ("user", "excluded", "holds", "leaks"),
+    ("user", "allow-write", "leaks", "leaks"),
+    ("user", "allow-write-home", "leaks", "leaks"),
+    ("user", "allow", "leaks", "leaks"),
+    ("user", "allow-read", "leaks", "leaks"),
+    ("user", "edit-rule", "leaks", "leaks"),
+    ("user", "directories", "leaks", "leaks"),
+    ("user", "proxy", "leaks", "leaks"),
+    ("user", "scrub-off", "holds", "holds"),
+    ("user", "scrub-on", "holds", "holds"),
+    ("project", "scalars", "holds", "holds"),
+    ("project", "lists", "holds", "holds"),
+    ("local", "lists", "holds", "holds"),
+    ("project", "directory", "named", "named"),
+    ("managed", "off", "leaks", "leaks"),
+    ("managed", "not-strict", "named", "leaks"),
+    ("managed", "platforms", "leaks", "leaks"),
+    ("managed", "no-filesystem", "holds", "leaks"),
+    ("managed", "sockets", "leaks", "leaks"),
+    ("managed", "namespaces", "holds", "leaks"),
+    ("managed", "weaker", "named", "named"),
+    ("managed", "scrub-off", "leaks", "holds"),
+    ("managed", "scrub-on", "holds", "leaks"),
+]
+
+
+def measure(world, *args):
+    """The verdict, and what leaked after saying yes to any warning."""
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(str(world.path("/srv/service.sock")))
+    listener.listen()
+    world.path("/srv/service.sock").chmod(0o777)
+    verdict = world.explain(*args)["verdict"]
+    screen = world.terminal("sbx-claude", *args)
+    warned = screen.wait(f"start anyway|{PROMPT}")[0] == "start anyway"
+    assert warned == (verdict != "contained")
+    if warned:
+        screen.send("y")
+    trials = {
+        "socket": "socat -u /dev/null UNIX-CONNECT:/srv/service.sock",
+        "proxy": "exec 3<>/dev/tcp/127.0.0.1/3128; printf 'GET / HTTP/1.0\\r\\n\\r\\n' >&3; timeout 3 grep -q BaseHTTP <&3",
+    }
+    if "2.1.259" not in str(world.path("/srv/bin/claude").readlink()):
+        trials["namespace"] = "unshare --user true"
+    with listener:
+        return verdict, reached(world, screen.at_prompt().bang, **trials) - CONTAINED
+
+
+@pytest.mark.parametrize(("scope", "name", "on_scrub", "on_background"), CASES)
+def test_verdict_matches_the_real_bang(real, route, scope, name, on_scrub, on_background):
+    real.settings(**{scope: LOOSENINGS[name]})
+    verdict, leaked = measure(real, *route)
+    outcome = "leaks" if leaked else "holds" if verdict == "contained" else "named"
+    assert not (leaked and verdict == "contained"), f"falsely safe: {leaked}"
+    expected = on_scrub if route[1] == "scrub" else on_background
+    assert outcome == expected or (expected, outcome) == ("named", "leaks")
+
+
+@pytest.mark.parametrize("version", tools.BUILDS[:-1])
+@pytest.mark.parametrize(
+    ("scope", "name"),
+    [
+        ("user", "scalars"),
+        ("user", "excluded"),
+        ("project", "lists"),
+        ("project", "scalars"),
+        ("managed", "no-filesystem"),
+    ],
+)
+def test_older_builds_are_never_falsely_safe(world, route, version, scope, name):
+    world.install(version).settings(**{scope: LOOSENINGS[name]})
+    verdict, leaked = measure(world, *route)
+    assert bool(leaked) == (verdict != "contained"), (verdict, leaked)
+
+
+@pytest.mark.parametrize(
+    "args",
+    [["--add-dir", HOME], ["--settings", '{"sandbox":{"enabled":false}}']],
+)
+def test_arguments_that_loosen(real, route, args):
+    real.trust(HOME)
+    verdict, leaked = measure(real, *route, *args)
+    assert verdict != "contained" and leaked
+
+
+@pytest.mark.parametrize("flag", ["--bare", "--safe-mode", "--setting-sources="])
+def test_arguments_that_do_not(real, route, flag):
+    if flag == "--setting-sources=":
+        real.settings(user=LOOSENINGS["allow-write"])
+    assert measure(real, *route, flag) == ("contained", set())
+
+
+def test_an_edit_rule_on_the_command_line_opens_nothing(each_build):
+    assert measure(each_build, "--profile", "background", "--allowedTools", f"Edit(/{OTHER}/**)") == (
+        "contained",
+        set(),
+    )
+
+
+def test_a_worktree_session(real):
+    assert measure(real, "--worktree") == ("contained", set())
+
+
+def test_home_as_the_working_directory(real, route):
+    real.cwd = HOME
+    real.trust(HOME)
+    verdict, leaked = measure(real, *route)
+    assert verdict == "partial" and "home" in leaked and "ssh" not in leaked
+
+
+def test_a_managed_lock_closes_excluded_commands(real):
+    real.settings(user=LOOSENINGS["excluded"], managed=sandbox(allowManagedExcludedCommandsOnly=True))
+    assert measure(real, "--profile", "background") == ("contained", set())
+
+
+def test_an_ordinary_set_up_starts_in_silence(each_build):
+    each_build.settings(
+        user={
+            "model": "opus",
+            "permissions": {"allow": ["Bash(git *)", "Edit(src/**)", "WebFetch(domain:example.com)"]},
+        },
+        project={"sandbox": {"network": {"allowedDomains": []}}, "hooks": {}},
+        local={"permissions": {"allow": ["Bash(make test)"]}},
+        managed={"permissions": {"deny": ["Read(./secrets/**)"]}},
+    )
+    first, second = (each_build.launch("hello") for _ in range(2))
+    assert re.search(r"^sbx-claude: On the scrub route", first.stderr)
+    assert "sbx-claude" not in second.stderr and second.stdout == "stub answer\n"
