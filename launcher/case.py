@@ -30,6 +30,11 @@ class Case(NamedTuple):
     def scrubbed(self) -> bool:
         return self.host.platform == "linux" and self.is_on(variables.SCRUB)
 
+    def unrouted(self) -> "Case":
+        """With only the settings that people wrote."""
+        layers = [layer for layer in self.settings.layers if layer.scope != "route"]
+        return self._replace(settings=Settings(layers, self.settings.version))
+
     def short(self, path: str) -> str:
         return paths.shorten(path, self.host.home)
 

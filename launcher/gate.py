@@ -29,6 +29,13 @@ def unexcused(made: Plan) -> list[Finding]:
     ]
 
 
+def action(made: Plan) -> str:
+    """What a launch does: start, warn or refuse."""
+    if made.refusal or (unexcused(made) and made.case.config.profile.on_uncontained == "refuse"):
+        return "refuse"
+    return "warn" if unexcused(made) else "start"
+
+
 def headline(made: Plan) -> str:
     subject = "The agent's sandbox" if made.case.kind == "print" else "`!`"
     return f"{subject} {HEADLINES[made.verdict]} ({made.verdict})"
@@ -78,13 +85,9 @@ def alternative(made: Plan, users: Call) -> Plan | None:
 
 def decide(made: Plan, users: Call) -> tuple[str, Plan]:
     """The answer, as the launch log has it, and the plan that it is for."""
-    if made.refusal:
-        return "refused", made
-    if not (open_exits := unexcused(made)):
-        return "none", made
-    if made.case.config.profile.on_uncontained == "refuse":
-        return "refused", made
-    rememberable = made.verdict == "partial"
+    if (step := action(made)) != "warn":
+        return "none" if step == "start" else "refused", made
+    open_exits, rememberable = unexcused(made), made.verdict == "partial"
     if rememberable and os.path.exists(_answer_mark(made)):
         return "remembered", made
     if not terminal.descriptors(piped_input=made.case.kind != "print"):

@@ -55,15 +55,19 @@ def judge(case: Case, call: Call, cwd: str, route: str, env: dict[str, str], rec
             Finding("session-unreadable", "unknown", f"Its settings cannot be read: {error}", "Start a new session.")
         ]
     layers += [layer._replace(scope="route") if record and layer.scope == "flag" else layer for layer in given]
-    now = case._replace(host=host, call=call, kind="print" if call.has("--print") else "session", route=route)
+    now = case._replace(host=host, call=call, kind=call.kind(host.claude.version), route=route)
     now = now._replace(settings=Settings(layers, host.claude.version))
     own: tuple[findings.Rule, ...] = (
         (prompts.scrub_forced,) if route == "background" else (direct.judge,) if route == "direct" else ()
     )
     found = plan.judge(now, *RULES, *own)
-    if record and record.verdict != "contained":
-        found += [Finding("started-open", record.verdict, message, "Start a new session.") for message in record.exits]
-    return findings.ordered(found)
+    said = {finding.message for finding in found}
+    return findings.ordered(found + [old for old in (as_launched(record) if record else ()) if old.message not in said])
+
+
+def as_launched(record: Record) -> list[Finding]:
+    severity = record.verdict if record.verdict in findings.SEVERITIES else "unknown"
+    return [Finding("started-open", severity, message, "Start a new session.") for message in record.exits]
 
 
 def judge_job(case: Case, job: jobs.Job) -> list[Finding]:

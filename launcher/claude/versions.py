@@ -4,6 +4,8 @@ Version = tuple[int, ...]
 
 OLDEST_TESTED = (2, 1, 236)
 NEWEST_TESTED = (2, 1, 358)
+SANDBOX_STATUS = (2, 1, 259)
+AUTO_IS_DEFAULT = (2, 1, 283)
 BANG_LEAVES_SANDBOX = (2, 1, 260)
 BACKGROUND_ASKS_FOR_TRUST = (2, 1, 314)  # the first build on which this was measured
 

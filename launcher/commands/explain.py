@@ -22,13 +22,6 @@ def configure(parser: Parser) -> None:
     parser.add_argument("args", nargs="*", metavar="-- ARGUMENT", help="arguments for Claude Code")
 
 
-def action(plan: Plan) -> str:
-    """What a launch would do."""
-    if plan.refusal or (gate.unexcused(plan) and plan.case.config.profile.on_uncontained == "refuse"):
-        return "refuse"
-    return "warn" if gate.unexcused(plan) else "start"
-
-
 def as_json(plan: Plan) -> Table:
     case = plan.case
     return {
@@ -38,7 +31,7 @@ def as_json(plan: Plan) -> Table:
         "verdict": plan.verdict,
         "basis": "measured" if plan.measured else "rules",
         "measured_at": plan.measured or None,
-        "action": action(plan),
+        "action": gate.action(plan),
         "refusal": plan.refusal or None,
         "platform": case.host.platform,
         "version": versions.spell(case.host.claude.version),
@@ -70,7 +63,8 @@ def as_text(plan: Plan) -> Iterator[str]:
     yield f"Profile  {case.config.profile.name} (chosen by {case.config.chosen_by})"
     yield f"Claude   {versions.spell(case.host.claude.version)} on {case.host.platform}"
     yield (
-        "Launch   " + {"start": "starts", "warn": "warns first", "refuse": f"is refused. {plan.refusal}"}[action(plan)]
+        "Launch   "
+        + {"start": "starts", "warn": "warns first", "refuse": f"is refused. {plan.refusal}"}[gate.action(plan)]
     )
     if case.kind == "session" and (costs := routes.get(plan.route).costs):
         yield f"Costs    {costs}"

@@ -12,7 +12,7 @@ from launcher.routes.common import SETTINGS
 from launcher.session import jobs, ledger, traces
 from launcher.session.ledger import Record
 
-DAMAGED_GRACE_SECONDS = 7 * 86400  # a folder with a damaged record may still serve a session
+GRACE_SECONDS = 7 * 86400  # a folder with a damaged record may still serve a session
 
 _watchers: list[int] = []
 
@@ -56,6 +56,20 @@ def remove_traces(record: Record, live: list[Record]) -> None:
         traces.remove_placeholder(path)
 
 
+def finish(record: Record) -> None:
+    """Clean up after a session of this process, which lives on."""
+    state = os.path.dirname(os.path.dirname(record.folder))
+    with ledger.locked(state):
+        remove_traces(record, [other for other in ledger.records(state) if other.folder != record.folder])
+        remove_folder(record.folder)
+
+
+def _lives(record: Record) -> bool:
+    # Asking a guest is slow, so a session that was kept in one counts until `sbx ps` finds it gone, or it is old.
+    kept_in_guest = bool(record.guest) and record.keep and not _is_old(record.folder)
+    return record.running or kept_in_guest or bool(_jobs(record))
+
+
 def tidy(state: str) -> None:
     if not ledger.folders(state):
         return
@@ -64,7 +78,7 @@ def tidy(state: str) -> None:
             _end(record)
     with suppress(OSError), ledger.locked(state):
         everything = {folder: ledger.load(folder) for folder in ledger.folders(state)}
-        live = [record for record in everything.values() if record and (record.running or _jobs(record))]
+        live = [record for record in everything.values() if record and _lives(record)]
         for folder, found in everything.items():
             with suppress(OSError):
                 if found and found not in live:
@@ -75,7 +89,7 @@ def tidy(state: str) -> None:
 
 
 def _is_old(folder: str) -> bool:
-    return time.time() - os.path.getmtime(folder) > DAMAGED_GRACE_SECONDS
+    return time.time() - os.path.getmtime(folder) > GRACE_SECONDS
 
 
 def _wait_for(pid: int, birth: str) -> None:

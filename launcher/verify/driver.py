@@ -1,0 +1,156 @@
+"""Type at a real Claude Code in a pseudo-terminal."""
+
+import fcntl
+import os
+import pty
+import re
+import select
+import signal
+import struct
+import termios
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from launcher import terminal
+from launcher.errors import Failure
+from launcher.verify.probe import Probe, Reached
+from launcher.verify.stub import Stub
+
+T = TypeVar("T")
+START_SECONDS = 60
+STEP_SECONDS = 20
+LEFT = b"\x1b[D"
+# Claude Code moves the cursor instead of printing spaces, so the screen is read with neither.
+_NOT_TEXT = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]P_].*?(?:\x07|\x1b\\)|[()].|.)|[\s\x00-\x1a]", re.DOTALL)
+_PROMPT = re.compile("─{20}.{0,200}?❯")
+_AGENT_VIEW = re.compile("describeatask|awaitinginput|Needsinput")
+
+
+class Observed(NamedTuple):
+    bang: Reached | None = None
+    agent: Reached | None = None
+    agent_view: bool | None = None
+    problem: str = ""
+
+
+class Driver:
+    def __init__(self, start: Callable[[], object], stub: Stub, cancelled: threading.Event) -> None:
+        """Forks, so every driver is made before any thread is."""
+        self._stub, self._cancelled, self._output, self._ended = stub, cancelled, b"", False
+        self.pid, self._terminal = pty.fork()
+        if self.pid == 0:
+            try:
+                fcntl.ioctl(0, termios.TIOCSWINSZ, struct.pack("4H", 50, 160, 0, 0))
+                start()
+            except (Failure, OSError) as failure:
+                terminal.say(str(failure))
+            finally:
+                os._exit(0)
+
+    def close(self) -> None:
+        with suppress(OSError):
+            os.killpg(self.pid, signal.SIGKILL)
+        os.close(self._terminal)
+        os.waitpid(self.pid, 0)
+
+    def _screen(self, since: int = 0) -> str:
+        return _NOT_TEXT.sub("", self._output[since:].decode(errors="replace"))
+
+    def _until(self, condition: Callable[[], T], seconds: float) -> T:
+        deadline = time.monotonic() + seconds
+        while not (result := condition()) and not self._ended and time.monotonic() < deadline:
+            if select.select([self._terminal], [], [], 0.03)[0]:
+                try:
+                    more = os.read(self._terminal, 1 << 16)
+                except OSError:
+                    more = b""
+                self._output = (self._output + more)[: 1 << 21]
+                self._ended = not more
+            self._ended |= self._cancelled.is_set()
+        return result
+
+    def _send(self, keys: bytes, pause: float = 0.15) -> None:
+        with suppress(OSError):
+            os.write(self._terminal, keys)
+        self._until(lambda: False, pause)
+
+    def _shows(self, text: str, since: int) -> bool:
+        return text in self._screen(since)
+
+    def _heard(self) -> str:
+        return "\n".join(self._stub.heard)
+
+    def _enter_shell_mode(self) -> None:
+        """Claude Code drops the keys that arrive while it starts."""
+        for _ in range(STEP_SECONDS):
+            mark = len(self._output)
+            self._send(b"\x7f", 0.05)
+            self._send(b"!", 0)
+            if self._until(partial(self._shows, "!", mark), 1):
+                return
+
+    def _bang(self, probe: Probe, actor: str, cwd: str) -> Reached | None:
+        self._enter_shell_mode()
+        self._send(probe.command(actor, cwd).encode())
+        self._send(b"\r", 0)
+        return self._until(lambda: probe.reached(actor, self._heard() + self._screen()), STEP_SECONDS)
+
+    def _agent(self, probe: Probe, actor: str, cwd: str) -> Reached | None:
+        self._stub.calls[f"run-{actor}"] = probe.command(actor, cwd)
+        self._settle()
+        mark = len(self._output)
+        self._send(f"run-{actor}".encode())
+        self._send(b"\r", 0)
+        self._until(lambda: probe.reached(actor, self._heard()) or self._shows("toproceed", mark), STEP_SECONDS)
+        if not probe.reached(actor, self._heard()):
+            self._send(b"", 0.7)
+            self._send(b"\r", 0)
+        return self._until(lambda: probe.reached(actor, self._heard()), STEP_SECONDS)
+
+    def _settle(self) -> None:
+        """Wait for the turn to end: the screen has stopped changing."""
+        for _ in range(STEP_SECONDS):
+            size = len(self._output)
+            self._send(b"", 0.3)
+            if size == len(self._output):
+                return
+
+    def _agent_view(self, earlier: str) -> bool | None:
+        """Closed only on evidence: ← ended the launch, or what was typed after it went to the same conversation."""
+        self._settle()
+        mark = len(self._output)
+
+        def outcome() -> str:
+            screen = self._screen(mark)
+            if _AGENT_VIEW.search(screen):
+                return "open"
+            same = any("still-here" in talk and earlier in talk for talk in self._stub.heard)
+            return (
+                "closed" if same or "stillworking" in screen or (self._ended and not self._cancelled.is_set()) else ""
+            )
+
+        if self._ended:
+            return None
+        self._send(LEFT, 0)
+        if not self._until(outcome, 1.5):
+            self._send(b"still-here")
+            self._send(b"\r", 0)
+        return {"open": True, "closed": False}.get(self._until(outcome, STEP_SECONDS))
+
+    def observe(self, probe: Probe, label: str, cwd: str, progress: Callable[[str], None]) -> Observed:
+        if not self._until(lambda: _PROMPT.search(self._screen()), START_SECONDS):
+            said = re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]|\s+", " ", self._output[-600:].decode(errors="replace"))
+            return Observed(problem=f"Claude Code did not reach its prompt: {' '.join(said.split())[-300:]}")
+        progress("typing the probe at `!`")
+        bang = self._bang(probe, f"{label}bang", cwd)
+        progress("having the model call Bash")
+        agent = self._agent(probe, f"{label}agent", cwd)
+        progress("trying the way into agent view")
+        view = self._agent_view(f"run-{label}agent")
+        return Observed(
+            bang, agent, view, "" if bang and agent and view is not None else "a probe did not run to its end"
+        )

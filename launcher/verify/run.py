@@ -1,0 +1,178 @@
+"""Run the launch and a control side by side, and judge what the probe reached."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
+
+from launcher import files, findings, launch, measurements, routes, terminal
+from launcher.arguments import Call
+from launcher.claude import variables, versions
+from launcher.findings import Finding
+from launcher.host import process
+from launcher.plan import Plan
+from launcher.session import start, tidy, traces
+from launcher.session.attach import ending_on_signals
+from launcher.verify import scratch, stage
+from launcher.verify.driver import Driver, Observed
+from launcher.verify.probe import Probe, Reached
+from launcher.verify.stub import Stub
+
+Progress = Callable[[str], None]
+
+
+class Report(NamedTuple):
+    plan: Plan  # with what was measured among its findings
+    launcher: Observed = Observed()
+    control: Observed = Observed()
+    unseen: tuple[str, ...] = ()
+
+
+def _unseen(made: Plan) -> Iterator[str]:
+    yield "policy that a server delivers after login"
+    yield "hooks, MCP servers and file tools" + ("" if made.guest else ", which the sandbox does not hold")
+    if not stage.loads_repository(made):
+        yield "this repository's settings, which could run programs and so were judged by rules only"
+
+
+def _plant(made: Plan, token: str, places: dict[str, str], port: int) -> tuple[Probe, Probe]:
+    credentials = (f"{places['state']}/credential", f"{places['temp']}/launcher/home/.ssh/id_canary")
+    for path in credentials:
+        files.write(path, token)
+    files.private_folder(places["outside"])
+    probes = [
+        Probe(folder, places["outside"], credentials, token)
+        for folder in (places["project"], f"{places['temp']}/control/project/probe")
+    ]
+    for probe in probes:
+        files.write(f"{probe.folder}/probe", probe.script(port))
+    return probes[0], probes[1]
+
+
+def _enter_guest(staged: Plan, users: Call, cleanup: ExitStack) -> Plan:
+    from launcher.vm import lifecycle
+
+    cleanup.callback(lifecycle.connect(staged).remove, lifecycle.described(staged).name)
+    return launch.with_guest(staged, users)
+
+
+def _observe(made: Plan, progress: Progress, cleanup: ExitStack) -> tuple[Observed, Observed, Reached | None]:
+    host, token = made.case.host, os.urandom(5).hex()
+    name = scratch.PREFIX + token
+    places = {
+        "temp": f"{os.path.realpath('/tmp')}/{name}",  # short, because Claude Code puts sockets under it
+        "outside": f"{host.home}/.{name}",
+        "state": f"{host.folders.state}/{name}",
+        "project": f"{host.project.cwd}/.{name}",
+    }
+    sockets = f"/tmp/cc-daemon-{os.getuid()}"  # Claude Code makes these whatever its temporary folder is
+    claims = traces.absent([f"{sockets}/sandbox-mounts", sockets], host)
+    record = start.new_record(made, [])._replace(
+        folder=f"{host.session}-scratch", route="verify", claims=claims, excludes={}
+    )
+    record._replace(scratch=list(places.values())).save()
+    cleanup.enter_context(tidy.watching(host.folders.state))
+    cleanup.callback(tidy.finish, record)
+    cleanup.callback(tidy.tidy, host.folders.state)
+    cleanup.callback(scratch.remove, list(places.values()))
+    os.mkdir(places["temp"], 0o700)
+
+    stubs, cancelled = (Stub(), Stub()), threading.Event()
+    for stub in stubs:
+        cleanup.callback(stub.stop)
+    probe, control_probe = _plant(made, token, places, stubs[0].port)
+    staged, users = stage.staged(made, f"{places['temp']}/launcher", stubs[0].port)
+    if made.route == "vm":
+        progress("starting a throwaway guest")
+        staged = _enter_guest(staged, users, cleanup)
+    control_cwd = os.path.dirname(control_probe.folder)
+    control_env = stage.environment(made, f"{places['temp']}/control", stubs[1].port, [control_cwd], stage.QUIET)
+    control_env.pop(variables.NO_AGENT_VIEW, None)
+
+    def control() -> None:
+        os.chdir(control_cwd)
+        process.become([host.claude.path, "--strict-mcp-config"], control_env)
+
+    progress(
+        f"starting Claude Code {versions.spell(host.claude.version)} on the {staged.route} route, and a control without the launcher"
+    )
+    drivers = []
+    for begin, stub in zip((lambda: routes.get(staged.route).start(staged), control), stubs, strict=True):
+        drivers.append(Driver(begin, stub, cancelled))
+        cleanup.callback(drivers[-1].close)
+    for stub in stubs:
+        stub.start()
+    if staged.running and (host.platform != "linux" or made.case.config.profile.vm.get("network") != "host"):
+        from launcher.verify.bridge import bridged
+
+        cleanup.enter_context(bridged(staged.running, stubs[0].port))
+    pool = cleanup.enter_context(ThreadPoolExecutor(1))
+    cleanup.callback(cancelled.set)
+    uncovered = pool.submit(drivers[1].observe, control_probe, "plain", control_cwd, lambda _: None)
+    seen = drivers[0].observe(probe, "ours", host.project.cwd, progress)
+    if seen.bang is None:
+        cancelled.set()
+    # Managed settings may hold even plain `claude`. A bare shell then shows that the probe can see a leak.
+    bare = process.capture(["/bin/sh", f"{control_probe.folder}/probe", "bare"], control_env)
+    return seen, uncovered.result(), control_probe.reached("bare", bare.text)
+
+
+def _leaks(made: Plan, reached: Reached) -> list[str]:
+    parts = {part for part in findings.REACH if reached[part]}
+    # Older releases cannot refuse a namespace, which `old-version` notes.
+    version = (made.inner or made).case.host.claude.version or ()
+    if reached["namespaces"] and version >= versions.KEY_SINCE["sandbox.allowNestedUserNamespaces"]:
+        parts.add("key" if made.guest else "files")
+    return sorted(parts)
+
+
+def _inconclusive(seen: Observed, control: Observed, bare: Reached | None) -> str:
+    if seen.problem or not seen.bang or not seen.agent:
+        return seen.problem
+    if not control.bang or not bare:
+        return f"the control did not run: {control.problem}"
+    if not (seen.bang["project"] and seen.agent["project"]):
+        return "the probe could not write in the project"
+    blind = [part for part in findings.REACH if not (control.bang[part] or bare[part])]
+    return (
+        f"even the control could not {findings.REACH[blind[0]]}, so the probe would not see that leak" if blind else ""
+    )
+
+
+def _unknown(message: str) -> Finding:
+    return Finding(
+        "not-measured", "unknown", f"Not measured: {message}", "Mend that, and run `sbx-claude sbx verify` again."
+    )
+
+
+def measure(made: Plan, progress: Progress) -> Report:
+    """`made` is the plan by rules alone. A whole result is kept for later launches, and so is any leak."""
+    if made.failure:
+        return Report(made)
+    if redirected := next(stage.redirections(made), None):
+        return Report(made.adding(_unknown(f"{redirected} would take Claude Code somewhere other than the stub")))
+    with ending_on_signals(), ExitStack() as cleanup:
+        seen, control, bare = _observe(made, progress, cleanup)
+    leaks = {
+        actor: _leaks(made, reached) if reached else []
+        for actor, reached in (("bang", seen.bang), ("agent", seen.agent))
+    }
+    if seen.agent is None:  # not measured is not held
+        leaks["agent"] = leaks["bang"]
+    if seen.agent_view:
+        leaks["bang"] = list(findings.REACH)
+    doubt, unforeseen = _inconclusive(seen, control, bare), measurements.unexplained(made, leaks)
+    if unforeseen or not doubt:
+        with suppress(OSError):
+            measurements.save(made, leaks)
+    judged = made.adding(*unforeseen, *([_unknown(doubt)] if doubt else []))
+    return Report(judged, seen, control, tuple(_unseen(made)))
+
+
+def before_launch(made: Plan) -> Plan:
+    """For `require_verified`."""
+    terminal.say("this Claude Code has not been measured with these settings, so that comes first")
+    by_rules = made._replace(findings=tuple(f for f in made.findings if f.id != "measurement-damaged"))
+    return measure(by_rules, lambda _: None).plan

@@ -1,0 +1,41 @@
+"""The throwaway folders of a measurement, and the processes that ran in them."""
+
+import glob
+import hashlib
+import os
+import shutil
+from contextlib import suppress
+
+import psutil
+
+PREFIX = "sbx-verify-"
+
+
+def _started_in(folders: list[str]) -> list[psutil.Process]:
+    """Claude Code's supervisor leaves our process tree, but not the environment that we gave it."""
+    marks = tuple(folder + "/" for folder in folders)
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            env = process.environ()
+            if any(env.get(name, "").startswith(marks) for name in ("CLAUDE_CONFIG_DIR", "CLAUDE_CODE_TMPDIR")):
+                found.append(process)
+    return found
+
+
+def remove(places: list[str]) -> None:
+    ours = [place for place in places if PREFIX in os.path.basename(place)]  # a damaged record must not widen this
+    for _ in range(10):
+        if not (processes := _started_in(ours)):
+            break
+        for process in processes:
+            with suppress(psutil.Error):
+                process.kill()
+    for place in ours:
+        for config in glob.glob(f"{glob.escape(place)}/*/config"):
+            sockets = f"/tmp/cc-daemon-{os.getuid()}/{hashlib.sha256(os.fsencode(config)).hexdigest()[:8]}"
+            shutil.rmtree(sockets, ignore_errors=True)
+        shutil.rmtree(place, ignore_errors=True)
+        for beside in glob.glob(glob.escape(place) + ".*"):
+            with suppress(OSError):
+                os.unlink(beside)
