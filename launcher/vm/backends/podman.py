@@ -1,0 +1,35 @@
+"""podman: rootless on Linux, or through `podman machine`."""
+
+import os
+
+from launcher.vm.backends.containers import Containers
+from launcher.vm.guest import Guest
+
+
+def unprivileged(uid: int, gid: int) -> list[str]:
+    """Only for user 0 does the guest's own sandbox need a capability: to map that id in its namespace."""
+    options = ["--user", f"{uid}:{gid}", "--cap-drop", "ALL", *(("--cap-add", "SETFCAP") if uid == 0 else ())]
+    return [*options, "--security-opt", "no-new-privileges", "--security-opt", "label=disable"]
+
+
+class Podman(Containers):
+    program = "podman"
+    install = "Install it with `sudo apt-get install podman` or `brew install podman`."
+    revive = "On macOS run `podman machine start`; on Linux see `podman info`"
+
+    def run_options(self, guest: Guest) -> list[str]:
+        same_owner = ["--userns", "keep-id"] if os.getuid() else []
+        # bubblewrap mounts a /proc of its own, which the kernel refuses while parts of the container's are masked.
+        return [
+            *unprivileged(os.getuid(), os.getgid()),
+            *same_owner,
+            "--security-opt",
+            "unmask=/proc/*",
+            "--http-proxy=false",
+        ]
+
+    def terminal_options(self) -> list[str]:
+        return ["-t", "--detach-keys="]  # or Ctrl-P would be held back
+
+
+BACKEND = Podman

@@ -1,0 +1,166 @@
+"""Bring a project's guest up, and learn what only a running guest can tell."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from shlex import join, quote
+from typing import NamedTuple
+
+from launcher import files, terminal
+from launcher.claude import versions
+from launcher.errors import Unavailable
+from launcher.files import Table
+from launcher.host import sandbox
+from launcher.host.facts import GuestFacts, Host, Sandbox
+from launcher.plan import Plan
+from launcher.vm import backends
+from launcher.vm import guest as layout
+from launcher.vm.backends import Backend
+from launcher.vm.guest import Guest
+
+READY = (
+    f"{layout.RUNTIME}/ready"  # gone after a restart; holds a digest of the set-up, the version and the sandbox's state
+)
+
+
+class Running(NamedTuple):
+    backend: Backend
+    instance: str
+    facts: GuestFacts
+    state: Table  # its .claude.json
+
+
+def described(plan: Plan) -> Guest:
+    if plan.guest is None:
+        raise plan.failure or Unavailable("this launch does not use a guest")
+    return plan.guest
+
+
+def connect(plan: Plan) -> Backend:
+    host = plan.case.host
+    return backends.connect(described(plan).backend, host.env, host.folders, host.project.root)
+
+
+def put(path: str, content: str) -> str:
+    """Shell text that writes a file. printf is built in, so the content is on no command line."""
+    return f"printf %s {quote(content)} >{quote(path)}.$$ && mv -f {quote(path)}.$$ {quote(path)}"
+
+
+@contextmanager
+def exclusive(host: Host) -> Iterator[None]:
+    files.private_folder(host.folders.cache)
+    with open(os.path.join(host.folders.cache, "guests.lock"), "w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            terminal.say("waiting for another launch that is preparing a guest")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _setup_digest(guest: Guest, host: Host) -> str:
+    return files.digest([guest.managed, guest.options, host.claude.version])
+
+
+def _look(backend: Backend, instance: str, guest: Guest, host: Host) -> Running | None:
+    # A mount is lost when the host replaces what it is mounted on.
+    mounted = [path for path in guest.protected if backend.can_protect(path, host.disk)]
+    checks = "".join(f"[ ! -w {quote(path)} ] || exit 3\n" for path in mounted)
+    result = backend.script(instance, f"cat {READY} || exit\n{checks}cat {layout.HOME}/.claude.json; true")
+    if result.status == 3:
+        backend.stop(instance)
+    digest, version, problem, state = [*result.output.split(b"\n", 3), b"", b"", b""][:4]
+    if result.status != 0 or digest.decode(errors="replace") != _setup_digest(guest, host):
+        return None
+    said = problem.decode(errors="replace").strip()
+    fix = "Use an image that has bubblewrap and socat, and an engine that lets it mount /proc."
+    inside = Sandbox("blocked", f"bubblewrap does not start ({said})", fix) if said else Sandbox()
+    facts = GuestFacts(versions.parse(version.decode(errors="replace").partition(" ")[0]), inside)
+    return Running(backend, instance, facts, files.as_table(state))
+
+
+def _check_shares(backend: Backend, instance: str, guest: Guest, host: Host) -> None:
+    """An engine that cannot share a folder may mount an empty one of its own instead."""
+    token = os.path.join(host.project.root, f".sbx-claude-{os.path.basename(host.session)}")
+    try:
+        files.write(token, "", 0o644)
+        tests = [f"[ -e {quote(token)} ]", *(f"[ -d {quote(mount.path)} ]" for mount in guest.shares)]
+        result = backend.script(instance, " && ".join(tests))
+    finally:
+        with suppress(OSError):
+            os.unlink(token)
+    if result.status != 0:
+        said = f" ({result.complaint})" if result.errors else ""
+        raise Unavailable(
+            f"{host.project.root} is not shared with the guest{said}; allow it in {backend.program}'s file sharing"
+        )
+
+
+def _set_up(backend: Backend, instance: str, guest: Guest, host: Host) -> None:
+    user = f"sbx:x:{os.getuid()}:{os.getgid()}::{layout.HOME}:/bin/bash"
+    as_root = [
+        f"chmod 1777 {layout.VOLUME} 2>/dev/null",
+        f"getent passwd {os.getuid()} >/dev/null || echo {quote(user)} >>/etc/passwd",
+        f"umask 022; mkdir -p {os.path.dirname(layout.MANAGED)} && {put(layout.MANAGED, json.dumps(guest.managed))}",
+    ]
+    trial = join(
+        ["bwrap", *sandbox.TRIAL, "--proc", "/proc", "/bin/sh", "-c", "command -v socat >/dev/null || echo no socat"]
+    )
+    as_user = [
+        f"set -e; umask 077; export HOME={layout.HOME}; mkdir -p {layout.RUNTIME}/sessions $HOME/.claude",
+        "version=$(claude --version)",
+        f"said=$({trial} 2>&1) || said=${{said:-it failed}}",
+        f"""printf '%s\\n' {_setup_digest(guest, host)} "$(echo $version)" "$(echo $said)" >{READY}""",
+    ]
+    for lines, root in ((as_root, True), (as_user, False)):
+        result = backend.script(instance, "\n".join(lines), root=root, timeout=600)
+        if result.status != 0:
+            fix = "Check that the image has `claude`, or run `sbx-claude sbx vm rebuild`"
+            raise Unavailable(f"the guest could not be set up: {result.complaint}. {fix}")
+
+
+def _facts_path(state: str, name: str) -> str:
+    return os.path.join(state, "guests", name + ".json")
+
+
+def last_facts(host: Host, options: Table) -> GuestFacts | None:
+    """What this project's guest told when it last came up, for a plan that must not start it."""
+    kept = files.load_state(
+        _facts_path(host.folders.state, layout.name_for(host.project.root)), version=str, sandbox=list
+    )
+    if not kept or kept.get("options") != options or list(map(type, kept["sandbox"])) != [str] * 3:
+        return None
+    return GuestFacts(
+        versions.parse(kept["version"]) if "image" in options else host.claude.version, Sandbox(*kept["sandbox"])
+    )
+
+
+def forget(host: Host, name: str) -> None:
+    with suppress(OSError):
+        os.unlink(_facts_path(host.folders.state, name))
+
+
+def bring_up(plan: Plan) -> Running:
+    guest, host, backend = described(plan), plan.case.host, connect(plan)
+    for folder in layout.host_run_folders(plan.case):
+        if folder in guest.protected and backend.can_protect(folder, host.disk):
+            os.makedirs(folder, exist_ok=True)
+    instance = backend.instance_for(guest, host.claude)
+    if running := _look(backend, instance, guest, host):
+        return running
+    with exclusive(host):
+        backend.check()
+        if "backend" not in guest.options:
+            terminal.say(f"starting the guest with {guest.backend}; [vm] backend chooses another engine")
+        backend.start(guest, host.claude, instance)
+        _check_shares(backend, instance, guest, host)
+        _set_up(backend, instance, guest, host)
+    if not (running := _look(backend, instance, guest, host)):
+        raise Unavailable("the guest started, but its read-only mounts did not hold; run `sbx-claude sbx vm rebuild`")
+    version, inside = running.facts
+    if not host.guest_salt:
+        kept = {"options": guest.options, "version": versions.spell(version), "sandbox": inside}
+        files.save_state(_facts_path(host.folders.state, guest.name), kept)
+    return running

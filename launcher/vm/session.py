@@ -1,0 +1,186 @@
+"""One session in a running guest: its files, its process, and its end."""
+
+import base64
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from shlex import join, quote
+from types import FrameType
+
+from launcher import files, paths, running, shapes
+from launcher.data import shipped
+from launcher.errors import Failure, Unavailable
+from launcher.host import gather, process
+from launcher.plan import Plan
+from launcher.routes.common import COMMAND_ENV, SETTINGS
+from launcher.session import command_env, conversations, foreground, inheritance, jobs, start, tidy
+from launcher.session.ledger import Record
+from launcher.vm import backends, carry
+from launcher.vm import guest as layout
+from launcher.vm.lifecycle import Running, put
+
+FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+# As in session/attach.py, keys go through a pipe so that leaving does not open agent view.
+ATTACH = (
+    'stty raw -echo opost; exec 3< <(exec cat); keys=$!; claude attach "$1" <&3; status=$?; kill $keys; exit $status'
+)
+
+
+class InGuest(foreground.Place):
+    def __init__(self, guest: Running, folder: str) -> None:
+        self._backend, self._instance, self._folder = guest.backend, guest.instance, folder
+        self.piped = False  # the session's `input` file holds what was piped to us
+
+    def _command(self, argv: Sequence[str], terminal: bool = False) -> list[str]:
+        return self._backend.command(self._instance, ["/bin/sh", f"{self._folder}/run", *argv], terminal=terminal)
+
+    def _claude(self, args: Sequence[str], piped: bool) -> list[str]:
+        feeding = ["/bin/sh", "-c", f'exec "$@" <{self._folder}/input', "sh"] if piped else []
+        return [*feeding, "claude", *args]
+
+    def capture(self, args: Sequence[str], feed: bytes | None = b"") -> process.Result:
+        return process.capture(self._command(self._claude(args, self.piped and feed is None)), self._backend.env, 120)
+
+    def interact(self, args: Sequence[str]) -> int:
+        return self.run(self._claude(args, self.piped), terminal=True)
+
+    def attach(self, job: str) -> int:
+        return self.run(["bash", "-c", ATTACH, "bash", job], terminal=True, forward=False)
+
+    def run(self, argv: Sequence[str], terminal: bool, forward: bool = True) -> int:
+        """An engine's client does not pass signals on, so they are sent to the process in the guest."""
+
+        def pass_on(number: int, _: FrameType | None) -> None:
+            self._backend.script(self._instance, f"kill -{number} $(cat {self._folder}/pid)")
+
+        stdin = (None if os.isatty(0) else 1) if terminal else subprocess.DEVNULL if os.isatty(0) else None
+        before = {number: signal.signal(number, pass_on) for number in FORWARDED if forward}
+        child = subprocess.Popen(
+            self._command(argv, terminal), env=self._backend.env, stdin=stdin, start_new_session=not terminal
+        )
+        try:
+            status = child.wait()
+        finally:
+            child.terminate()
+            for number, handler in before.items():
+                signal.signal(number, handler)
+        return status if status >= 0 else 128 - status
+
+    def tails(self, pattern: str) -> list[tuple[str, float, bytes]]:
+        each = f'echo "$file $(stat -c %Y "$file") $(tail -c {conversations.TAIL_BYTES} "$file" | base64 -w0)"'
+        listing = f"cd {layout.HOME}/.claude && ls -t {pattern} | head -n {conversations.NEWEST} | while read -r file; do {each}; done"
+        found = []
+        for line in self._backend.script(self._instance, listing).text.splitlines():
+            with suppress(ValueError):
+                path, changed, tail = line.split(" ")
+                found.append((path, float(changed), base64.b64decode(tail)))
+        return found
+
+    def may_join(self, job: jobs.Job) -> bool:
+        return paths.within(job.call.last("--settings") or "", layout.RUNTIME)
+
+
+def _git_identity(plan: Plan) -> dict[str, str]:
+    host = plan.case.host
+    git = process.which("git", host.env, host.project.root, host.home)
+    # From the project's folder, so that an identity chosen by `includeIf` is the one carried.
+    listing = (
+        process.capture(
+            [git, "-C", host.project.cwd, "config", "--null", "--get-regexp", r"^user\.(name|email)$"], host.env
+        )
+        if git
+        else None
+    )
+    return dict(entry.partition("\n")[::2] for entry in listing.text.split("\0") if entry) if listing else {}
+
+
+def _run_script(plan: Plan, inner: Plan) -> str:
+    host = inner.case.host
+    env = {**host.env, **inner.env, **plan.exports, "SHELL": "/bin/bash", "SBX_CLAUDE_SESSION": host.session}
+    lines = [f"export {name}={quote(value)}" for name, value in env.items()]
+    lines += [
+        "umask 022",
+        f"cd {quote(host.project.cwd)} || exit {Unavailable.status}",
+        f"echo $$ >{host.session}/pid",
+        'exec "$@"',
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _stage(plan: Plan, inner: Plan, guest: Running, record: Record, piped: bytes | None) -> None:
+    host, inside = plan.case.host, inner.case.host
+    settings = plan.settings
+    if inner.route == "background":
+        settings = inheritance.carried(inner.case, settings, inside.env, [])
+    contents = {
+        f"{inside.session}/{SETTINGS}": json.dumps(settings),
+        f"{inside.session}/{COMMAND_ENV}": command_env.script(inner.case, record.claims, ()),
+        f"{inside.session}/run": _run_script(plan, inner),
+        f"{inside.config_dir}/settings.json": json.dumps(carry.user_settings(plan.case)),
+    }
+    trusted = [host.project.root, host.project.cwd, host.project.main_checkout] if running.is_trusted(host) else []
+    state = shapes.merge(carry.onboarding(running.global_state(host), trusted), guest.state)
+    state = shapes.merge(state, carry.onboarding({}, trusted))
+    if state != guest.state:
+        contents[f"{layout.HOME}/.claude.json"] = json.dumps(state)
+    lines = [f"set -e; umask 077; export HOME={layout.HOME}; mkdir -p {inside.session} {inside.config_dir}"]
+    lines += [put(path, content) for path, content in contents.items()]
+    lines += [f"{join(['git', 'config', '--global', *entry])} || true" for entry in _git_identity(plan).items()]
+    if piped is not None:
+        lines.append(f"printf %s {base64.b64encode(piped).decode() or quote('')} | base64 -d >{inside.session}/input")
+    result = guest.backend.script(guest.instance, "\n".join(lines))
+    if result.status != 0:
+        raise Unavailable(f"the session's files could not be written in the guest: {result.complaint}")
+
+
+def open_session(plan: Plan, guest: Running, piped: bytes | None = None) -> tuple[InGuest, Record]:
+    assert plan.inner and plan.guest
+    record = start.register(plan, {}, keep=plan.case.call.detached, guest=f"{plan.guest.backend} {guest.instance}")
+    _stage(plan, plan.inner, guest, record, piped)
+    place = InGuest(guest, plan.inner.case.host.session)
+    place.piped = piped is not None
+    return place, record
+
+
+def run(plan: Plan, guest: Running) -> int:
+    assert plan.inner
+    inner, kind = plan.inner, plan.case.kind
+    terminal = kind != "print" and os.isatty(1)
+    place, record = open_session(plan, guest, sys.stdin.buffer.read() if terminal and not os.isatty(0) else None)
+    if kind == "attach":
+        return place.attach("".join(plan.case.call.args[1:2]))
+    if inner.setup.flags and terminal:
+        return foreground.run(inner._replace(case=inner.case._replace(config=plan.case.config)), place, record)
+    return (
+        place.interact(inner.case.call.args)
+        if terminal
+        else place.run(["claude", *inner.case.call.args], terminal=False)
+    )
+
+
+def _in_its_guest(record: Record, script: bytes) -> bool:
+    """Run a script with the session's folder as its argument. False if it fails, or the guest is gone."""
+    name, _, instance = record.guest.partition(" ")
+    folder = f"{layout.RUNTIME}/sessions/{os.path.basename(record.folder)}"
+    with suppress(Failure, ImportError):
+        at = gather.here(record.cwd)
+        backend = backends.connect(name, at.env, at.folders, at.project.root)
+        return backend.script(instance, f"set -- {quote(folder)}\n".encode() + script).status == 0
+    return False
+
+
+def end(record: Record) -> None:
+    _in_its_guest(record, files.peek(os.path.join(shipped("guest"), "end-session.sh")))
+
+
+def is_alive(record: Record) -> bool:
+    """For a session that was kept running. One that has ended is cleaned up."""
+    if _in_its_guest(record, f'[ -d "$1" ] && grep -qF "$1/" {layout.HOME}/.claude/jobs/*/state.json'.encode()):
+        return True
+    end(record)
+    tidy.finish(record)
+    return False
