@@ -117,7 +117,8 @@ class Call(NamedTuple):
             return "exec"
         if self.has(*cli.ELSEWHERE):
             return "elsewhere"
-        return "print" if self.has("--print") else "session"
+        # The Agent SDK leaves out -p. Claude Code takes this input only where it shows no prompt.
+        return "print" if self.has("--print") or self.last("--input-format") == "stream-json" else "session"
 
     @property
     def detached(self) -> bool:

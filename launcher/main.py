@@ -2,11 +2,19 @@
 
 import os
 
-from launcher import arguments, terminal
 from launcher.errors import Ended, Failure, Unavailable
+
+SHELLS = ("bash", "zsh", "fish")
 
 
 def _dispatch(args: list[str]) -> int:
+    """Each branch imports only what it needs: a launch, a new shell and a Tab all wait for this."""
+    if args[:2] == ["sbx", "init"] and len(args) == 3 and args[2] in SHELLS:
+        from launcher import shell
+
+        return shell.init(args[2])
+    from launcher import arguments
+
     # An alias may put --profile first.
     skip = 2 if args[:1] == ["--profile"] else 1 if args and args[0].startswith("--profile=") else 0
     if args[skip : skip + 1] == ["sbx"]:
@@ -18,12 +26,18 @@ def _dispatch(args: list[str]) -> int:
     return launch(*arguments.take_profile(args))
 
 
+def _complain(message: str, status: int) -> int:
+    from launcher import terminal
+
+    terminal.say(message)
+    return status
+
+
 def main(args: list[str]) -> int:
     try:
         return _dispatch(args)
     except Failure as failure:
-        terminal.say(str(failure))
-        return failure.status
+        return _complain(str(failure), failure.status)
     except Ended as ended:
         return ended.status
     except KeyboardInterrupt:
@@ -32,5 +46,4 @@ def main(args: list[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains again as it exits
         return 141
     except OSError as error:
-        terminal.say(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-        return Unavailable.status
+        return _complain(f"{error.filename}: {error.strerror}" if error.filename else str(error), Unavailable.status)

@@ -47,6 +47,10 @@ def parser_for(name: str) -> Parser:
 
 
 def run(args: list[str], profile: str | None) -> int:
+    if args[:1] == ["complete"]:  # for the scripts in completions/, not for people
+        from launcher.shell import complete
+
+        return complete.run(args[1:])
     if args[:1] in (["--help"], ["-h"], ["help"]):
         print("usage: sbx-claude sbx COMMAND [--help]\n")
         print("\n".join(f"  {name:<10}{purpose}" for name, purpose in COMMANDS.items()))
@@ -56,6 +60,6 @@ def run(args: list[str], profile: str | None) -> int:
             f"there is no command {args[0]!r}.{nearest(args[0], list(COMMANDS))}" if args else "a command is needed."
         )
         raise Misuse(f"{problem} `sbx-claude sbx --help` lists them")
-    options = parser_for(args[0]).parse_args(args[1:], argparse.Namespace(profile=profile))
+    options = parser_for(args[0]).parse_args(args[1:], argparse.Namespace(profile=profile, given=args[1:]))
     status: int = import_module(f"launcher.commands.{args[0]}").run(options)
     return status

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from launcher import files, paths
 from launcher.claude import versions
 from launcher.config import keys
+from launcher.data import shipped
 from launcher.errors import BadConfig, nearest
 from launcher.files import Table
 from launcher.settings import Layer, relocated
@@ -51,7 +52,7 @@ def origins(folders: paths.Folders) -> dict[str, str]:
     """The folders of profiles, in the order in which a name is looked up."""
     return {
         "team": os.path.join(folders.system, "profiles"),
-        "built-in": paths.shipped("profiles"),
+        "built-in": shipped("profiles"),
         "user": os.path.join(folders.config, "profiles"),
     }
 
@@ -86,7 +87,7 @@ def locate(name: str, folders: paths.Folders, asked_by: str, below: str = "") ->
 
 def chain(name: str, folders: paths.Folders, platform: str, asked_by: str) -> list[Source]:
     """A profile's file and those that it extends, highest first."""
-    base = os.path.join(paths.shipped("profiles"), "default.toml")
+    base = os.path.join(shipped("profiles"), "default.toml")
     sources: list[Source] = []
     path = locate(name, folders, asked_by)
     while True:

@@ -1,0 +1,96 @@
+"""`sbx export`: a profile as Claude Code managed settings."""
+
+import plistlib
+import sys
+import uuid
+from argparse import Namespace
+from collections.abc import Iterator
+
+from launcher import masking, shapes, terminal
+from launcher.claude import locations, schema, variables
+from launcher.commands import Parser, print_json
+from launcher.commands.profiles import active
+from launcher.config import policy, profiles
+from launcher.config.keys import PLATFORMS
+from launcher.files import Table
+from launcher.host import gather
+from launcher.settings import entry_paths, replaced
+
+CANNOT = (
+    "Managed settings hold the agent's commands. They cannot enforce:",
+    "- containment of `!`, agent view or `--bg --exec`, which needs the launcher's routes",
+    "- the route, the warning or refusal, require_verified, arguments or [vm]",
+    "- the hiding of a store that a variable has moved, or the removal of a list entry that a user adds",
+)
+
+
+def configure(parser: Parser) -> None:
+    parser.add_profile()
+    parser.add_argument("--format", choices=("json", "mobileconfig"), default="json")
+    parser.add_argument("--platform", choices=PLATFORMS, help="by default this one, or macos for a mobileconfig")
+
+
+def _unfit(settings: Table) -> Iterator[tuple[str, object, str]]:
+    """For each key that cannot be exported whole: what is left of it, and why."""
+    for name, value in settings.get("env", {}).items():
+        if masking.masked(value, name) != value:
+            yield f"env.{name}", None, "it looks secret, and every user can read managed settings"
+        elif name == variables.CONFIG_DIR or value.startswith("~"):
+            yield f"env.{name}", None, "it differs for each user"
+    for key in schema.PATH_LISTS:
+        entries = shapes.lookup(settings, key) or []
+        fixed = [entry for entry in entries if all(path.startswith(("/", "~")) for path in entry_paths(entry))]
+        if fixed != entries:
+            yield key, fixed, "its relative paths would not start at the project"
+
+
+def managed_settings(profile: profiles.Profile, always: Table) -> tuple[Table, list[str]]:
+    """The settings, and what had to be left out."""
+    opened = {name for source in profile.sources for name in source.table.get("reopen", ())}
+    places = {name: [p for p in found if p.startswith("~")] for name, found in locations.CREDENTIAL_STORES.items()}
+    hidden = [path for name, found in places.items() if name not in opened for path in found]
+    filesystem = {"denyRead": [*hidden, "~/.local/state/sbx-claude", "~/.cache/sbx-claude"]}
+    filesystem |= {"allowRead": [path for name in sorted(opened) for path in places[name]]} if opened else {}
+    keys = [{"name": name, "mode": "deny"} for name in variables.MODEL_KEYS]
+    settings: Table = {"sandbox": {"filesystem": filesystem, "credentials": {"envVars": keys}}}
+    for source in reversed(profile.sources):
+        settings = shapes.merge(settings, source.table.get("settings", {}))
+        settings = shapes.merge(settings, {"env": source.table["env"]} if "env" in source.table else {})
+    if profile.min_version:
+        settings["requiredMinimumVersion"] = profile.source_of("min_version").table["min_version"]
+    settings = shapes.merge(settings, always)
+    left_out = []
+    for key, rest, reason in list(_unfit(settings)):
+        settings = replaced(settings, key, rest)
+        left_out.append(f"Left out of {key}: {reason}.")
+    return settings, left_out
+
+
+def mobileconfig(name: str, settings: Table) -> bytes:
+    def payload(kind: str, identifier: str) -> Table:
+        unique = str(
+            uuid.uuid5(uuid.NAMESPACE_DNS, identifier)
+        ).upper()  # stable, so that a new export replaces the old
+        return {"PayloadType": kind, "PayloadIdentifier": identifier, "PayloadUUID": unique, "PayloadVersion": 1}
+
+    content = {**settings, **payload(locations.MDM_DOMAIN, "sbx-claude.settings")}
+    outer = {
+        **payload("Configuration", "sbx-claude"),
+        "PayloadDisplayName": f"Claude Code ({name})",
+        "PayloadScope": "System",
+    }
+    return plistlib.dumps({**outer, "PayloadContent": [content]})
+
+
+def run(options: Namespace) -> int:
+    at = gather.here()
+    platform = options.platform or ("macos" if options.format == "mobileconfig" else at.platform)
+    name = active(at, options.profile)
+    profile = profiles.fold(name, profiles.chain(name, at.folders, platform, "--profile"), at.folders.home)
+    settings, left_out = managed_settings(profile, policy.load(at.folders, platform).settings or {})
+    if options.format == "json":
+        print_json(settings)
+    else:
+        sys.stdout.buffer.write(mobileconfig(name, settings))
+    terminal.say(*CANNOT, *left_out)
+    return 0
