@@ -5,7 +5,7 @@ import os
 from launcher import gate, log, measurements, plan, routes
 from launcher.arguments import Call
 from launcher.errors import NotExecutable, Refused
-from launcher.host import binary, gather, process
+from launcher.host import binary, gather, process, scopes
 from launcher.host.facts import Binary
 from launcher.host.gather import Here
 from launcher.plan import Plan
@@ -91,6 +91,8 @@ def launch(profile: str | None, users: Call, named: str | None = None) -> int:
             "`claude` keeps starting this launcher again; `sbx-claude sbx doctor` lists each one on PATH"
         )
     config = at.config(profile)
+    if users.kind(None) != "manage":  # a bad --settings is reported before even `claude --version` has run
+        list(scopes.from_flags(users, at.project.cwd, at.folders.home))
     claude = gather.find_claude(at, config, named)
     if users.kind(claude.version) == "manage":
         return _manage(at, config.profile.env, claude, users)

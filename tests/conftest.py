@@ -2,11 +2,13 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import closing, contextmanager
 
 import pytest
 from hypothesis import settings
 
 from tests.harness import tools
+from tests.harness.world import World
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 settings.load_profile("seeded")
@@ -19,6 +21,12 @@ def pytest_cmdline_main(config):
     ordinary = sys.platform == "linux" and os.geteuid() != 0 and shutil.which("unshare")
     if ordinary and subprocess.run([*AS_ROOT, "true"], capture_output=True).returncode == 0:
         os.execvp("unshare", [*AS_ROOT, sys.executable, "-m", "pytest", *config.invocation_params.args])
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name in ("real", "vm"):
+            item.add_marker(pytest.mark.real)
 
 
 def pytest_addoption(parser):
@@ -40,18 +48,21 @@ def need(*programs):
         pytest.skip(f"needs {', '.join(missing)}")
 
 
-@pytest.fixture
-def world():
+@contextmanager
+def new_world():
     if sys.platform != "linux":
         pytest.skip("needs Linux namespaces")
     if os.geteuid() != 0:
         pytest.skip("needs root, or user namespaces with subordinate ids (the uidmap package and /etc/subuid)")
     need("bwrap", "socat", "ip", "git", "nsenter", "ps")
-    from tests.harness.world import World
+    with closing(World()) as made:
+        yield made
 
-    made = World()
-    yield made
-    made.close()
+
+@pytest.fixture
+def world():
+    with new_world() as made:
+        yield made
 
 
 @pytest.fixture

@@ -138,6 +138,8 @@ def _check_args(args: list[str], path: str, key: str) -> None:
         if item.name in (arguments.WORD, "--", "--profile", "--settings"):
             hint = "use [settings] instead" if item.name == "--settings" else "only Claude Code's options belong here"
             raise BadConfig(path, f"cannot hold {args[item.start]!r}; {hint}", key)
+        if " " in item.name:
+            raise BadConfig(path, f"{item.name!r} is not one option; give its value as an entry of its own", key)
         if not item.values and item.name in cli.ONE_VALUE | cli.MANY_VALUES:
             raise BadConfig(path, f"{item.name} needs a value", key)
 

@@ -52,8 +52,8 @@ def apply(rules: Iterable[Rule], case: Case) -> list[Finding]:
 
 
 def ordered(findings: Iterable[Finding]) -> list[Finding]:
-    """Worst first, each once."""
-    return sorted(dict.fromkeys(findings), key=lambda finding: -SEVERITIES.index(finding.severity))
+    """Worst first, each once. That `direct` leaves `!` open comes after whatever ruled out the other routes."""
+    return sorted(dict.fromkeys(findings), key=lambda f: (-SEVERITIES.index(f.severity), f.id == "bang-unsandboxed"))
 
 
 def verdict(findings: Iterable[Finding]) -> str:

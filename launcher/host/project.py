@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import re
 from contextlib import suppress
 
 from launcher import files, paths
@@ -23,6 +24,11 @@ def _pointer(file: str, prefix: str = "") -> str | None:
     return os.path.realpath(os.path.join(os.path.dirname(file), text.removeprefix(prefix)))
 
 
+def _work_tree(git_dir: str) -> str | None:
+    found = re.search(rb"^\s*worktree = ([^\0\n]+)", files.peek(os.path.join(git_dir, "config")), re.MULTILINE)
+    return os.path.realpath(os.path.join(git_dir, os.fsdecode(found[1]).strip('"'))) if found else None
+
+
 def _git_dirs(root: str) -> tuple[str, str] | tuple[None, None]:
     """A `.git` file can point anywhere, and what it points to becomes writable. So the other end must agree."""
     marker = os.path.join(root, ".git")
@@ -33,8 +39,7 @@ def _git_dirs(root: str) -> tuple[str, str] | tuple[None, None]:
         worktrees = os.path.dirname(git_dir)
         if os.path.basename(worktrees) == "worktrees" and _pointer(os.path.join(git_dir, "gitdir")) == marker:
             return git_dir, os.path.dirname(worktrees)
-        parent, modules, _ = git_dir.partition("/.git/modules/")
-        if modules and paths.within(root, parent):
+        if "/modules/" in git_dir and _work_tree(git_dir) == root:  # a submodule
             return git_dir, git_dir
     return None, None
 

@@ -93,7 +93,7 @@ def _observe(made: Plan, progress: Progress, cleanup: ExitStack) -> tuple[Observ
 
     def control() -> None:
         os.chdir(control_cwd)
-        process.become([host.claude.path, "--strict-mcp-config"], control_env)
+        process.become([host.claude.path, *stage.FLAGS], control_env)
 
     progress(
         f"starting Claude Code {versions.spell(host.claude.version)} on the {staged.route} route, and a control without the launcher"

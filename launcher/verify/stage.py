@@ -18,7 +18,8 @@ _KEPT_VARIABLES = ("PATH", "SHELL", "USER", "LOGNAME", "LANG", "WSL_DISTRO_NAME"
 # A repository's settings are loaded only if they have nothing but these: other keys can run programs or redirect it.
 _INERT_KEYS = {"$schema", "sandbox", "permissions", "hooks", "model", "attribution", "includeCoAuthoredBy"}
 _LOGIN_KEYS = ("apiKeyHelper", "forceLoginMethod", "forceLoginGatewayUrl", "forceLoginOrgUUID", "policyHelper")
-QUIET = {"disableAllHooks": True, "permissions": {"allow": ["Bash"], "defaultMode": "default"}}
+QUIET = {"disableAllHooks": True, "permissions": {"allow": ["Bash"]}}
+FLAGS = ("--strict-mcp-config", "--permission-mode", "default")
 
 
 def redirections(made: Plan) -> Iterator[str]:
@@ -86,7 +87,6 @@ def staged(made: Plan, folder: str, port: int) -> tuple[Plan, Call]:
     layers += [layer._replace(data=part(layer.data, layer.root)) for layer in host.layers if layer.scope == "flag"]
     layers += [Layer("flag", "sbx verify", QUIET), *users_own]
     args = [f"--add-dir={folder}" for folder in made.case.call.values("--add-dir")]
-    args += ["--permission-mode", "default"]
     trusted = [
         host.project.cwd,
         host.project.root,
@@ -102,9 +102,7 @@ def staged(made: Plan, folder: str, port: int) -> tuple[Plan, Call]:
         }
         env = {**others, **_stub_variables(port), variables.CONFIG_DIR: env[variables.CONFIG_DIR]}
     sources = made.case.call.last("--setting-sources") if with_repository else "user"
-    users = arguments.call(
-        [*args, "--strict-mcp-config", *([f"--setting-sources={sources}"] if sources is not None else [])]
-    )
+    users = arguments.call([*args, *FLAGS, *([f"--setting-sources={sources}"] if sources is not None else [])])
 
     root = host.project.root
     tables = (

@@ -25,9 +25,8 @@ from launcher.vm.lifecycle import Running, put
 
 FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 # As in session/attach.py, keys go through a pipe so that leaving does not open agent view.
-ATTACH = (
-    'stty raw -echo opost; exec 3< <(exec cat); keys=$!; claude attach "$1" <&3; status=$?; kill $keys; exit $status'
-)
+ATTACH = """stty raw -echo opost; exec 3< <(exec cat); keys=$!
+claude attach "$1" <&3 2> >(grep -v ^Detached >&2); status=$?; kill $keys; exit $status"""
 
 
 class InGuest(foreground.Place):

@@ -113,3 +113,33 @@ def launcher():
                     *Path(dist).glob("*.whl"),
                 )
     return CACHE / name / "venv/bin/sbx-claude"
+
+
+def mmdebstrap(target, *options):
+    """A Debian of this machine's release, from this machine's mirror; on another distribution, Debian's own."""
+    system = platform.freedesktop_os_release()
+    suite, mirrors = "bookworm", []
+    if system["ID"] == "debian":
+        suite = system["VERSION_CODENAME"]
+        mirrors = run("apt-get", "indextargets", "--format", "$(REPO_URI)", f"Codename: {suite}").split()[:1]
+    trimmed = [f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "man", "locale")]
+    run("mmdebstrap", "--mode=root", "--variant=apt", "--skip=output/dev", *trimmed, *options, suite, target, *mirrors)
+
+
+# The base carries a small package repository, so that the product's own image build can install from it offline.
+STOCK = """set -e; export APT_CONFIG=$MMDEBSTRAP_APT_CONFIG; mkdir -p "$1/srv/debs/partial"
+apt-get install -y -qq --download-only --no-install-recommends -o Dir::Cache::archives="$1/srv/debs" \\
+    bubblewrap ca-certificates git hello procps socat
+cd "$1/srv/debs"; apt-ftparchive packages . >Packages
+echo 'deb [trusted=yes] file:/srv/debs ./' >"$1/etc/apt/sources.list"; : >"$1/etc/resolv.conf"
+# A world has too few ids for apt's own user.
+echo 'APT::Sandbox::User "root";' >"$1/etc/apt/apt.conf.d/no-sandbox"
+"""
+
+
+def debian_base():
+    """A root file system for `podman import`, made from Debian's packages so that no image registry is needed."""
+    with once("debian-base") as folder:
+        if folder:
+            mmdebstrap(folder / "rootfs.tar", f"--customize-hook={STOCK}")
+    return CACHE / "debian-base/rootfs.tar"

@@ -1,0 +1,105 @@
+import json
+import plistlib
+
+import pytest
+
+from tests.harness.world import HOME, POLICY
+
+
+def test_profiles_lists_origin_route_and_verdict(world, claude):
+    world.write("/etc/sbx-claude/profiles/team.toml", 'route = "direct"')
+    world.profile("broken", "oops")
+    rows = {row["name"]: row for row in world.json("profiles")["profiles"]}
+    assert [rows["team"][key] for key in ("origin", "route", "verdict")] == ["team", "direct", "uncontained"]
+    assert rows["default"]["active"] and "broken.toml" in rows["broken"]["problem"]
+    assert "* default" in world.launch("sbx", "profiles").stdout
+
+
+def test_use_for_the_user_and_for_a_project(world, claude):
+    def profiles():
+        return [world.explain(cwd=cwd)["profile"] for cwd in (None, f"{HOME}/work/other")]
+
+    world.launch("sbx", "use", "scrub")
+    world.launch("sbx", "use", "strict", "--project")
+    assert profiles() == ["strict", "scrub"]
+    assert world.launch("sbx", "use", "none").returncode == 78
+    world.launch("sbx", "use", "--clear")
+    assert profiles() == ["strict", "default"] and world.sh("git status --short") == ""
+    world.write(POLICY, 'allowed_profiles = ["strict"]')
+    assert world.launch("sbx", "use", "scrub").returncode == 77
+
+
+def test_the_picker_previews_the_verdict(world, claude):
+    world.profile("direct", 'route = "direct"')
+    screen = world.terminal("sbx-claude", "sbx", "use")
+    screen.wait("Here: contained, on the scrub route")
+    screen.send("\x1b[B")
+    screen.wait("Here: uncontained, on the direct route")
+    screen.send("\r")
+    assert screen.status() == 0 and world.explain()["profile"] == "direct"
+    assert world.launch("sbx", "use").returncode == 2
+
+
+def test_new(world, claude):
+    assert world.launch("sbx", "new", "mine", "--from", "background").returncode == 0
+    assert world.explain("--profile", "mine")["route"] == "background"
+    assert [world.launch("sbx", "new", name).returncode for name in ("mine", "strict", "../x")] == [78, 78, 2]
+
+
+def test_export_leaves_out_secrets_and_says_what_it_cannot_enforce(world):
+    world.profile("team", 'extends = "strict"\nenv = {MY_TOKEN = "hunter2", AWS_PROFILE = "dev"}')
+    done = world.launch("sbx", "export", "--profile", "team", "--platform", "macos")
+    settings = json.loads(done.stdout)
+    assert settings["env"] == {"AWS_PROFILE": "dev"} and settings["requiredMinimumVersion"] == "2.1.314"
+    assert "cannot enforce" in done.stderr and "env.MY_TOKEN" in done.stderr
+    config = plistlib.loads(
+        world.launch("sbx", "export", "--profile", "team", "--format", "mobileconfig").stdout.encode()
+    )
+    (payload,) = config["PayloadContent"]
+    assert payload["PayloadType"] == "com.anthropic.claudecode" and payload.items() >= settings.items()
+
+
+@pytest.mark.parametrize(
+    ("check", "scope", "settings"),
+    [
+        ("audit-scrub-variable", "user", {"env": {"CLAUDE_CODE_SUBPROCESS_ENV_SCRUB": "1"}}),
+        ("audit-block-overruled", "local", {"permissions": {"blockReadsOutsideWorkingDirectories": False}}),
+        ("audit-excluded-commands", "project", {"sandbox": {"excludedCommands": ["./build.sh"]}}),
+        ("audit-nested-namespaces", "user", {"sandbox": {"allowNestedUserNamespaces": True}}),
+        ("audit-auto-allow", "user", {"sandbox": {"autoAllowBashIfSandboxed": True}}),
+        ("audit-auto-mode-disabled", "managed", {"permissions": {"disableAutoMode": "disable"}}),
+        ("audit-broad-allow-rules", "local", {"permissions": {"allow": ["Bash(*)"]}}),
+        ("audit-review-trust", "project", {"env": {"CLAUDE_CODE_DISABLE_ULTRAREVIEW_TRUST_CHECK": "1"}}),
+        ("audit-broad-domains", "user", {"sandbox": {"network": {"allowedDomains": ["github.com"]}}}),
+        ("audit-shell-prefix", "user", {"env": {"CLAUDE_CODE_SHELL_PREFIX": "/x"}}),
+        ("key-ignored", "project", {"permissions": {"defaultMode": "auto"}}),
+    ],
+)
+def test_doctor_warns_of_a_risky_setting_and_names_its_file(world, claude, check, scope, settings):
+    def found():
+        report = world.json("doctor", "--profile", "auto-mode")
+        assert report["ok"]
+        return [each for each in report["checks"] if each["id"] == check and each["status"] == "warn"]
+
+    assert not found()
+    world.settings(**{scope: settings})
+    (warning,) = found()
+    assert warning["fix"] and warning["source"]["file"].endswith(".json")
+
+
+def test_doctor_fails_on_broken_configuration(world, claude):
+    world.settings(user='{"model": 5}')
+    assert [c["id"] for c in world.json("doctor")["checks"] if c["status"] == "fail"] == ["settings-rejected"]
+    world.write(POLICY, "oops")
+    done = world.launch("sbx", "doctor")
+    assert done.returncode == 1 and "FAIL  configuration" in done.stdout
+
+
+def test_doctor_lists_each_claude_and_the_fixes_that_it_lacks(world, claude):
+    claude.install("2.1.300")
+    claude.install("2.1.358", "/srv/later/claude")
+    checks = {
+        check["id"]: check for check in world.json("doctor", env={"PATH": world.env["PATH"] + ":/srv/later"})["checks"]
+    }
+    assert "/srv/later/claude, version 2.1.358" in checks["other-claude"]["message"]
+    assert "user namespaces" in checks["old-version"]["message"]

@@ -1,0 +1,85 @@
+"""Host facts made by hand, so that a plan for any platform can be tested anywhere."""
+
+import os
+
+from launcher import arguments, findings, paths, plan
+from launcher.claude import versions
+from launcher.config import keys, profiles
+from launcher.config.policy import Policy
+from launcher.config.selection import Config
+from launcher.host.facts import Binary, Disk, Host, Project, Sandbox
+from launcher.settings import Layer
+
+HOME = "/home/dev"
+PROJECT = f"{HOME}/work/app"
+FOLDERS = paths.folders({}, HOME)._replace(system="/nonexistent")
+USUAL = (
+    f"{HOME}/.ssh/id",
+    f"{HOME}/.cargo/bin/tool",
+    f"{HOME}/work/other/file",
+    f"{PROJECT}/.git/config",
+    "/home/colleague/x",
+    "/opt/x",
+    "/var/x",
+)
+
+
+class PaperDisk(Disk):
+    def __init__(self, files=USUAL, links=None, writable=()):
+        super().__init__()
+        self.links, self._writable, self.children = links or {}, writable, {}
+        for path in (*files, *self.links):
+            while path != "/":
+                self.children.setdefault(os.path.dirname(path), set()).add(path)
+                path = os.path.dirname(path)
+
+    def real(self, path):
+        link = next((link for link in self.links if paths.within(path, link)), None)
+        return self.real(self.links[link] + path[len(link) :]) if link else path
+
+    def entries(self, folder):
+        return sorted(self.children.get(folder, ()))
+
+    def exists(self, path):
+        return path in self.children.get(os.path.dirname(path), ())
+
+    def is_folder(self, path):
+        return path in self.children
+
+    def is_empty_file(self, path):
+        return False
+
+    def writable(self, path):
+        return path in self._writable
+
+
+def planned(*args, platform="linux", version="2.1.358", base="default", profile="", policy=None, scopes=None, **facts):
+    """`profile` is the TOML of a user's profile on top of `base`; `scopes` maps a scope to its settings."""
+    sources = profiles.chain(base, FOLDERS, platform, "test")
+    if profile:
+        sources.insert(
+            0, profiles.Source("mine.toml", keys.parse(profile.encode(), "mine.toml", keys.PROFILE, platform))
+        )
+    config = Config(profiles.fold("mine" if profile else base, sources, HOME), policy or Policy())
+    host = Host(
+        platform=platform,
+        env={"HOME": HOME, "ANTHROPIC_API_KEY": "dummy", **facts.pop("env", {}), **config.profile.env},
+        folders=FOLDERS,
+        project=Project(PROJECT, PROJECT, f"{PROJECT}/.git", f"{PROJECT}/.git"),
+        claude=Binary("/usr/bin/claude", versions.parse(version)),
+        sandbox=Sandbox(),
+        config_dir=f"{HOME}/.claude",
+        session=f"{FOLDERS.state}/sessions/0",
+        disk=PaperDisk(),
+        layers=tuple(Layer(scope, f"{scope}.json", data, PROJECT) for scope, data in (scopes or {}).items()),
+    )
+    return plan.make(host._replace(**facts), config, arguments.call(args))
+
+
+def exit_ids(made):
+    return [finding.id for finding in findings.exits(made.findings)]
+
+
+def note(made, name):
+    (found,) = [finding for finding in made.findings if finding.id == name]
+    return found

@@ -1,0 +1,170 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from launcher import findings, gate, shapes
+from launcher.claude import schema
+from launcher.config.policy import Policy
+from launcher.settings import Layer
+from tests.harness.facts import HOME, PROJECT, USUAL, PaperDisk, exit_ids, note, planned
+
+MAC_ONLY = {
+    "sandbox.network.allowUnixSockets": ["/var/run/docker.sock"],
+    "sandbox.network.allowMachLookup": ["com.apple.*"],
+    "sandbox.network.allowLocalPorts": [5432],
+}
+
+
+def user(key, value):
+    return {"user": shapes.nest(key, value)}
+
+
+@pytest.mark.parametrize(("key", "value"), MAC_ONLY.items())
+def test_macos_lists_count_only_there(key, value):
+    assert planned(scopes=user(key, value)).verdict == "contained"
+    (found,) = findings.exits(planned(platform="macos", scopes=user(key, value)).findings)
+    assert (found.severity, found.file, found.key) == ("partial", "user.json", key)
+
+
+@pytest.mark.parametrize("key", schema.LOOSE_SCALARS)
+def test_a_loose_scalar_is_overridden_unless_it_is_managed(key):
+    loose, platform, *_ = schema.LOOSE_SCALARS[key]
+    facts = {"platform": platform or "macos", "base": "background"}
+    made = planned(scopes=user(key, loose), **facts)
+    assert made.verdict == "contained" and shapes.lookup(made.settings, key) not in (loose, None)
+    assert note(made, "key-overridden").file == "user.json"
+    assert exit_ids(planned(scopes={"managed": shapes.nest(key, loose)}, **facts)) == ["loose-setting"]
+
+
+@pytest.mark.parametrize(
+    ("path", "ids"),
+    [
+        ("./build", []),
+        ("/tmp", []),
+        ("~/notes", ["write-granted"]),
+        ("../other/**/*.txt", ["write-granted"]),
+        ("./link", ["home-granted"]),
+        ("~", ["home-granted"]),
+        ("//", ["home-granted"]),
+        ("~/*", ["home-granted"]),
+        ("~/.config", ["store-granted"]),
+        ("~/.ssh/config", ["store-granted"]),
+        ("~/.local/state", ["store-granted"]),
+    ],
+)
+def test_write_grants(path, ids):
+    disk = PaperDisk(USUAL, {f"{PROJECT}/link": HOME})
+    assert exit_ids(planned(base="background", disk=disk, scopes=user("sandbox.filesystem.allowWrite", [path]))) == ids
+
+
+def test_a_wide_grant_is_partial_whoever_wrote_it_but_the_profiles_own_needs_no_prompt():
+    made = planned(profile='settings.sandbox.filesystem.allowWrite = ["~"]')
+    assert (made.verdict, gate.action(made)) == ("partial", "start")
+    assert planned(profile='settings.sandbox.filesystem.allowWrite = ["~/notes"]').verdict == "contained"
+    assert gate.action(planned(profile="settings.sandbox.enabled = false")) == "warn"
+
+
+def test_a_store_that_a_variable_moves_is_hidden_where_it_is():
+    made = planned(env={"KUBECONFIG": "/data/a:/data/b"}, homes=("/home/real",))
+    assert {"/data/a", "/data/b", "/home/real/.ssh"} <= set(shapes.lookup(made.settings, "sandbox.filesystem.denyRead"))
+
+
+@pytest.mark.parametrize(
+    ("version", "ids"),
+    [("2.1.281", ["excluded-command", "write-granted"]), ("2.1.282", ["write-granted"]), ("2.1.285", [])],
+)
+def test_what_a_repository_can_loosen_by_version(version, ids):
+    loose = {"sandbox": {"excludedCommands": ["x"], "filesystem": {"allowWrite": ["/opt/x"]}}}
+    assert exit_ids(planned(base="background", version=version, scopes={"project": loose})) == ids
+
+
+def test_a_cached_server_policy_cannot_hide_a_loose_file_or_the_other_way_round():
+    tight, loose = shapes.nest("sandbox.enabled", True), shapes.nest("sandbox.enabled", False)
+    assert planned(scopes={"server": tight, "managed": loose}).verdict == "uncontained"
+    assert planned(scopes={"server": loose, "managed": tight}).verdict == "uncontained"
+
+
+def test_what_cannot_be_read_is_unknown():
+    broken = Layer("managed", "managed.json", {}, rejected=shapes.Problem("", "well-formed"))
+    assert exit_ids(planned(layers=(broken,))) == ["managed-unreadable"]
+    assert exit_ids(planned(scopes={"managed": {"policyHelper": {"path": "/x"}}})) == ["policy-helper"]
+    assert exit_ids(planned(windows_policy=True)) == ["windows-policy"]
+    assert planned(version="2.0.1").verdict == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("name", "facts", "source"),
+    [
+        (
+            "key-ignored",
+            {"scopes": user("sandbox.allowManagedExcludedCommandsOnly", True)},
+            "user.json: sandbox.allowManagedExcludedCommandsOnly",
+        ),
+        (
+            "key-ignored",
+            {"scopes": {"project": shapes.nest("permissions.defaultMode", "auto")}},
+            "project.json: permissions.defaultMode",
+        ),
+        (
+            "key-too-new",
+            {"version": "2.1.300", "scopes": user("permissions.blockWritesOutsideWorkingDirectories", True)},
+            "user.json: permissions.blockWritesOutsideWorkingDirectories",
+        ),
+        ("unknown-key", {"profile": "settings.sandbox.enabeld = true"}, "mine.toml: sandbox.enabeld"),
+        ("own-login", {"profile": 'env.CLAUDE_CONFIG_DIR = "~/.other"'}, "mine.toml: env.CLAUDE_CONFIG_DIR"),
+        ("untested-version", {"version": "2.2.0"}, "/usr/bin/claude"),
+    ],
+)
+def test_notes_name_the_file_and_the_key(name, facts, source):
+    made = planned(**facts)
+    assert (made.verdict, note(made, name).source) == ("contained", source)
+
+
+def test_network_rules_without_enabled_are_strict_anyway():
+    made = planned(scopes=user("sandbox.network.allowedDomains", ["example.com"]))
+    assert made.settings["sandbox"]["enabled"] is True and made.settings["sandbox"]["allowUnsandboxedCommands"] is False
+
+
+def test_nothing_reopens_what_the_policy_closes():
+    policy = Policy(
+        "policy", on_uncontained="refuse", settings=shapes.nest("sandbox.filesystem.denyRead", ["/data/private"])
+    )
+    made = planned(policy=policy, profile='settings.sandbox.filesystem.allowRead = ["/data/private"]')
+    assert [finding.id for finding in gate.unexcused(made)] == ["policy-reopened"]
+
+
+LOOSE = [
+    *((key, row[0]) for key, row in schema.LOOSE_SCALARS.items()),
+    *((key, not value) for key, value in schema.STRICT.items()),
+    *MAC_ONLY.items(),
+    ("sandbox.excludedCommands", ["docker *"]),
+    ("sandbox.network.httpProxyPort", 8080),
+    ("sandbox.network.allowedDomains", ["*"]),
+    ("permissions.allow", ["Edit(//opt/**)"]),
+    ("permissions.additionalDirectories", ["~"]),
+    *(
+        (f"sandbox.filesystem.{key}", [path])
+        for key in ("allowWrite", "allowRead")
+        for path in ("~", "~/.aws", "/opt/x", "/home")
+    ),
+]
+loosenings = st.tuples(
+    st.sampled_from(["server", "managed", "flag", "local", "project", "user"]), st.sampled_from(LOOSE)
+)
+
+
+@given(
+    st.lists(loosenings, max_size=3),
+    loosenings,
+    st.sampled_from(["default", "scrub", "background"]),
+    st.sampled_from(["linux", "macos"]),
+    st.sampled_from(["2.1.259", "2.1.284", "2.1.358"]),
+)
+def test_adding_a_loosening_never_improves_a_verdict(present, added, base, platform, version):
+    def rank(chosen):
+        scopes = {}
+        for scope, (key, value) in chosen:
+            scopes = shapes.merge(scopes, {scope: shapes.nest(key, value)})
+        return findings.VERDICTS.index(planned(base=base, platform=platform, version=version, scopes=scopes).verdict)
+
+    assert rank([*present, added]) >= rank(present)

@@ -1,0 +1,111 @@
+"""Which route a launch takes, on Linux and on macOS."""
+
+import pytest
+
+from launcher import shapes
+from launcher.config.policy import Policy
+from launcher.host.facts import Project, Sandbox
+from tests.harness.facts import HOME, PROJECT, USUAL, PaperDisk, exit_ids, note, planned
+
+SCRUB = "CLAUDE_CODE_SUBPROCESS_ENV_SCRUB"
+NO_BACKGROUND = {"managed": {"disableAgentView": True}}
+NPM = Project(PROJECT, PROJECT, uses_npm=True)
+CROWDED = PaperDisk([*USUAL, *(f"{HOME}/{n}" for n in range(1000))])
+MISSING = Sandbox("missing", "socat is not installed", "Install it.")
+
+
+@pytest.mark.parametrize(
+    ("args", "facts", "route", "verdict"),
+    [
+        ([], {}, "scrub", "contained"),
+        ([], {"env": {"WSL_DISTRO_NAME": "Ubuntu"}}, "scrub", "contained"),
+        (["--permission-mode", "manual"], {}, "scrub", "contained"),
+        (["--permission-mode", "auto"], {}, "background", "contained"),
+        (["--dangerously-skip-permissions"], {}, "background", "contained"),
+        (["--worktree"], {}, "background", "contained"),
+        ([], {"base": "auto-mode"}, "background", "contained"),
+        ([], {"scopes": {"user": {"permissions": {"defaultMode": "plan"}}}}, "background", "contained"),
+        ([], {"scopes": {"project": {"permissions": {"defaultMode": "auto"}}}}, "scrub", "contained"),
+        ([], {"project": NPM}, "background", "contained"),
+        ([], {"disk": CROWDED}, "background", "contained"),
+        ([], {"project": NPM, "scopes": NO_BACKGROUND}, "scrub", "contained"),
+        ([], {"scopes": {"managed": {"env": {SCRUB: "0"}}}}, "background", "contained"),
+        ([], {"project": NPM, "scopes": {"managed": {"env": {SCRUB: "true"}}}}, "scrub", "contained"),
+        ([], {"sandbox": MISSING}, "direct", "uncontained"),
+        ([], {"version": ""}, "scrub", "unknown"),
+        ([], {"platform": "macos"}, "background", "contained"),
+        ([], {"platform": "macos", "scopes": NO_BACKGROUND}, "direct", "uncontained"),
+        ([], {"platform": "macos", "env": {"CLAUDE_CODE_DISABLE_AGENT_VIEW": "1"}}, "direct", "uncontained"),
+        ([], {"platform": "macos", "scopes": NO_BACKGROUND, "version": "2.1.259"}, "direct", "contained"),
+        ([], {"platform": "macos", "scopes": NO_BACKGROUND, "profile": 'vm.backend = "lima"'}, "vm", "contained"),
+        ([], {"platform": "macos", "base": "scrub"}, "scrub", "uncontained"),
+        ([], {"base": "background", "scopes": NO_BACKGROUND}, "background", "uncontained"),
+        ([], {"profile": 'route = "direct"'}, "direct", "uncontained"),
+        ([], {"profile": 'macos.route = "direct"'}, "scrub", "contained"),
+        (["--bg"], {}, "background", "contained"),
+        (["-p", "hi"], {}, "direct", "contained"),
+        (["-p", "hi"], {"scopes": {"managed": {"env": {SCRUB: "1"}}}}, "scrub", "contained"),
+        (["-p", "hi"], {"base": "vm", "engines": ("podman",)}, "vm", "contained"),
+        (["--desktop"], {}, "direct", "unknown"),
+        ([], {"policy": Policy("policy", allowed_routes=("background",))}, "background", "contained"),
+        ([], {"policy": Policy("policy", allowed_routes=("vm",)), "engines": ("docker",)}, "vm", "contained"),
+    ],
+)
+def test_route(args, facts, route, verdict):
+    made = planned(*args, **facts)
+    assert (made.route, made.verdict) == (route, verdict)
+
+
+def test_scrub_sets_the_variable_in_both_places_and_print_in_neither():
+    made = planned()
+    assert made.env[SCRUB] == made.settings["env"][SCRUB] == "1" and made.settings["disableAgentView"] is True
+    made = planned("-p", "hi", env={SCRUB: "1"})
+    assert made.env[SCRUB] == made.settings["env"][SCRUB] == "0"
+
+
+def test_falling_to_direct_names_what_is_in_the_way():
+    assert exit_ids(planned(platform="macos", scopes=NO_BACKGROUND)) == ["background-disabled", "bang-unsandboxed"]
+
+
+def test_a_forced_scrub_names_the_conflict():
+    assert note(planned("--permission-mode", "auto", base="scrub"), "mode-conflict").key == "--permission-mode"
+
+
+def test_a_supervisor_never_inherits_our_verdict():
+    made = planned(base="background")
+    assert "SBX_CLAUDE_VERDICT" not in made.env and made.settings["env"]["SBX_CLAUDE_VERDICT"] == "contained"
+
+
+def test_subcommands_get_only_the_profiles_variables():
+    made = planned("mcp", "list", profile='args = ["--model", "opus"]\nenv.A = "b"')
+    assert (made.argv[1:], made.env, made.settings) == (["mcp", "list"], {"A": "b"}, {})
+
+
+def fence(**facts):
+    return shapes.lookup(planned(base="scrub", **facts).settings, "sandbox.filesystem")
+
+
+def test_the_fence():
+    found = fence()
+    assert found["allowRead"] == [f"{HOME}/.cargo", PROJECT, f"{HOME}/work/other"]
+    assert {"/opt", "/var", "/home/colleague"} <= set(found["denyWrite"]) and HOME in found["denyRead"]
+
+
+def test_the_fence_where_home_is_a_link():
+    disk = PaperDisk(["/var/home/dev/app/x", "/var/home/dev/notes", "/var/lib/x"], {"/home": "/var/home"})
+    found = fence(disk=disk, project=Project("/var/home/dev/app", "/var/home/dev/app"))
+    assert (
+        "/var/lib" in found["denyWrite"]
+        and "/var/home" in found["denyRead"]
+        and "/var/home/dev/notes" in found["allowRead"]
+    )
+
+
+def test_a_fence_that_would_not_fit_hides_the_rest_and_keeps_the_tools():
+    disk = PaperDisk([*USUAL, f"{HOME}/zz-tools/bin/x", *(f"{HOME}/folder-{n}" for n in range(5000))])
+    found = fence(disk=disk, env={"PATH": f"{HOME}/zz-tools/bin"})["allowRead"]
+    assert {PROJECT, f"{HOME}/.cargo", f"{HOME}/zz-tools"} <= set(found) and len(found) < 2000
+
+
+def test_a_name_that_is_a_pattern_cannot_be_fenced():
+    assert exit_ids(planned(base="scrub", disk=PaperDisk([*USUAL, "/home/a[1]/x"]))) == ["fence-gap"]

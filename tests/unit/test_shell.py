@@ -1,0 +1,74 @@
+import os
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from launcher import paths, shell
+from launcher.shell import complete, startup
+from tests.conftest import need
+
+QUIET = {"bash": ["bash", "--norc", "-O", "expand_aliases"], "zsh": ["zsh", "-f"], "fish": ["fish", "--no-config"]}
+names = st.text(st.sampled_from(" '\"\\$`!*?[](){};&|<>#~%\n\té日a"), min_size=1, max_size=12)
+
+
+@pytest.mark.parametrize("name", QUIET)
+@settings(max_examples=30)
+@given(folder=names)
+def test_snippets_survive_any_path(tmp_path_factory, name, folder):
+    need(name)
+    home = tmp_path_factory.mktemp("shell")
+    launcher = home / folder / "sbx-claude"
+    launcher.parent.mkdir()
+    launcher.write_text('#!/bin/sh\n[ "$1" = sbx ] || printf "%s|" "$@"\n')
+    launcher.chmod(0o755)
+    (home / "shim").write_bytes(startup.shim_text(str(launcher)))
+    script = startup.lines(name, str(launcher), str(launcher.parent)) + shell.alias(name, str(launcher))
+    script += "claude 'a b' c\n/bin/sh ./shim d\nsbx-claude e\n"
+    done = subprocess.run(
+        QUIET[name],
+        input=script,
+        text=True,
+        capture_output=True,
+        cwd=home,
+        env={"HOME": str(home), "PATH": os.environ["PATH"], "LANG": "C.UTF-8"},
+    )
+    assert (done.stdout, done.stderr) == ("a b|c|d|e|", "")
+
+
+@given(st.none() | st.binary(max_size=20) | st.sampled_from([b"", b"a\r\n", b"a"]))
+def test_setup_is_idempotent_and_undo_restores_every_byte(content):
+    once = startup.with_block(content, "first\n")
+    assert startup.with_block(once, "first\n") == once
+    assert startup.without_block(startup.with_block(once, "second\n")) == content
+
+
+def test_undo_keeps_what_was_added_later():
+    assert startup.without_block(startup.with_block(b"a", "ours\n") + b"b\n") == b"a\nb\n"
+    assert startup.without_block(startup.with_block(None, "ours\n") + b"b\n") == b"b\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "found"),
+    [
+        ("s", "sandbox sbx self-hosted-runner setup-token stop sync"),
+        ("--prof", "--profile"),
+        ("--profile s", "scrub strict"),
+        ("--profile=st", "--profile=strict"),
+        ("--profile = st", "strict"),
+        ("--profile strict sbx d", "doctor"),
+        ("sbx use b", "background"),
+        ("sbx init ", "bash fish zsh"),
+        ("sbx vm re", "rebuild remove"),
+        ("sbx vm remove --y", "--yes"),
+        ("sbx export --format ", "json mobileconfig"),
+        ("sbx explain -- --permission-mode p", "plan"),
+        ("--add-dir ", ""),
+    ],
+)
+def test_completions(line, found):
+    assert (
+        complete.candidates(line.split(" "), paths.folders({}, "/nonexistent")._replace(system="/nonexistent"))
+        == found.split()
+    )

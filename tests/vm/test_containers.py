@@ -1,0 +1,263 @@
+"""The real Claude Code in rootless podman, and through the docker client. One world holds the built image."""
+
+import itertools
+import json
+import re
+import shutil
+
+import pytest
+
+from tests.conftest import need, new_world
+from tests.harness import engines, tools
+from tests.harness.engines import guest_profile
+from tests.harness.probe import CONTAINED, reached
+from tests.harness.screen import AGENT_VIEW, LEFT
+from tests.harness.world import HOME, MANAGED, SETTINGS, UID, wait_until
+
+pytestmark = pytest.mark.xdist_group("containers")
+GUEST = ("--profile", "guest")
+PROJECTS = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def engine():
+    with new_world() as world:
+        need("podman", "runc", "newuidmap", "mmdebstrap", "apt-ftparchive", "npm")
+        engines.with_podman(world.install())
+        # The first build is interrupted, and running again mends it.
+        first = world.terminal("sbx-claude", *GUEST, "-p", "hi")
+        first.wait("Unpacking", 300)
+        first.send("\x03")
+        assert first.status() != 0 and world.stub.heard == []
+        second = world.launch(*GUEST, "-p", "hi", timeout=600)
+        assert second.stdout == "stub answer\n" and "building the guest image" in second.stderr
+        yield world
+
+
+@pytest.fixture
+def vm(engine):
+    """A new project, and so a new guest, for each test."""
+    engine.cwd = f"{HOME}/work/project {next(PROJECTS)}"
+    engine.repository(engine.cwd)
+    engine.scripts = f"{engine.cwd}/.scripts"
+    engine.write(".git/info/exclude", ".scripts\n")
+    yield engine
+    for path in (MANAGED, SETTINGS["user"]):
+        engine.path(path).unlink(missing_ok=True)
+    engine.run("podman", "rm", "--all", "--force", "--time=0")
+
+
+def in_guest(vm, script, profile="guest", **options):
+    """Outside the guest's sandbox, as a hook or an MCP server would be."""
+    done = vm.launch("sbx", "vm", "shell", "--profile", profile, "--", "bash", "-c", script, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize(("args", "inside"), [([], "scrub"), (["--permission-mode", "acceptEdits"], "background")])
+def test_bang_edits_the_project_and_reaches_nothing_else(vm, args, inside):
+    plan = vm.explain(*GUEST, *args)
+    assert (plan["route"], plan["verdict"]) == ("vm", "contained") and f"{inside} route inside" in plan["why"]
+    screen = vm.session(*GUEST, *args)
+    assert reached(vm, screen.bang) == reached(vm, screen.agent) == CONTAINED
+    assert screen.bang("hello; echo x >new; git add -A; git commit -qm new") == "Hello, world!\n"
+    assert vm.path("new").stat().st_uid == UID and vm.sh("git show --name-only --format=%an") == "Tester\n\nnew\n"
+    (row,) = vm.json("ps")["sessions"]
+    assert (row["route"], row["verdict"], row["bypassed"]) == ("vm", "contained", False)
+    screen.send(LEFT)
+    screen.pause(2)
+    assert not re.search(AGENT_VIEW, screen.text)
+    assert (screen.leave() if inside == "scrub" else screen.status()) == 0
+    vm.wait_until_tidy()
+    assert vm.sh("git status --short --ignored") == "!! .scripts/\n"
+
+
+def test_the_guest_has_only_the_project(vm):
+    for name in (".sbx-claude.toml", ".mcp.json"):
+        vm.write(name, "\n")
+    env = {"STRAY": "1", "SSH_AUTH_SOCK": "/tmp/agent", "https_proxy": "http://me:pw@127.0.0.1:1", "no_proxy": "*"}
+    # The control: with the guest's network and key, the probe does see what the sandbox inside takes away.
+    assert reached(vm, lambda script: in_guest(vm, script, env=env)) == {"project", "key", "network"}
+    assert not re.search("STRAY|SSH_AUTH|me:pw", in_guest(vm, "env", env=env))
+    attempts = [
+        "echo x >.git/hooks/x",
+        "echo x >>.git/config",
+        "echo x >.claude/x",
+        "echo x >.sbx-claude.toml",
+        "rm .mcp.json",
+        "mv .git .old",
+        "touch /etc/claude-code/x",
+    ]
+    assert (
+        in_guest(vm, "".join(f"({attempt}) 2>/dev/null && echo '{attempt}'\n" for attempt in attempts) + "id -u")
+        == f"{UID}\n"
+    )
+    vm.sh("git config core.abbrev 12")  # replaces the file, which drops a mount on it
+    assert in_guest(vm, "echo x 2>/dev/null >>.git/config || git config core.abbrev") == "12\n"
+
+
+def test_secrets_are_on_no_command_line_and_not_in_inspect(vm):
+    guest_profile(vm, "secret", 'env.MY_TOKEN = "hunter2"', backend="podman")
+    screen = vm.session("--profile", "secret")
+    assert in_guest(vm, "echo $MY_TOKEN", "secret") == "hunter2\n"
+    visible = vm.sh("podman inspect $(podman ps -q); ps -eww -o args")
+    assert "hunter2" not in visible and vm.env["ANTHROPIC_API_KEY"] not in visible
+    vm.kill([json.loads((folder / "record.json").read_text())["pid"] for folder in vm.sessions() if folder.exists()])
+    screen.status()
+    vm.wait_until_tidy()
+    wait_until(lambda: not vm.processes("^claude "))
+    assert vm.sh("podman exec $(podman ps -q) ls /dev/shm/sbx-claude/sessions") == ""
+
+
+def test_it_feels_local(vm):
+    done = vm.launch(*GUEST, "-p", input="from-a-pipe")
+    assert (done.returncode, done.stdout) == (0, "stub answer\n") and "from-a-pipe" in vm.stub.heard[-1]
+    assert vm.launch(*GUEST, "-p", "--no-such-flag").returncode == 1
+    assert vm.launch("sbx", "vm", "shell", *GUEST, "--", "sh", "-c", "exit 7").returncode == 7
+    screen = vm.terminal("sbx-claude", "sbx", "vm", "shell", *GUEST)
+    screen.wait(r"\$")
+    screen.child.setwinsize(41, 101)
+    screen.pause(1)
+    screen.line("stty size; sleep 100")
+    screen.wait("41 101")
+    screen.send("\x03")
+    screen.line("exit 3")
+    assert screen.status() == 3
+    piped = vm.terminal("bash", "-c", "true | sbx-claude sbx vm shell --profile guest -- sleep 101")
+    piped.until(lambda: vm.processes("^sleep 101"))
+    piped.send("\x03")
+    assert piped.status() == 130 and not vm.processes("^sleep 101")
+
+
+def test_subfolders_worktrees_and_two_at_once(vm):
+    vm.write("sub/file", "")
+    vm.sh("git add -A; git commit -qm sub; git worktree add -q ../linked")
+    first, second = (vm.terminal("sbx-claude", *GUEST, cwd=cwd) for cwd in (vm.cwd, f"{vm.cwd}/sub"))
+    assert first.at_prompt().bang("pwd") == f"{vm.cwd}\n"
+    assert second.at_prompt().bang("pwd; touch a; git add a; git commit -qm a") == f"{vm.cwd}/sub\n"
+    vm.scripts = f"{HOME}/work/linked/.scripts"
+    vm.session(*GUEST, cwd=f"{HOME}/work/linked").bang("touch b; git add -A; git commit -qm b")
+    assert vm.sh("git show --name-only --format= linked") == "b\n"
+
+
+def test_no_second_set_up(vm):
+    vm.settings(
+        user={"language": "Klingon", "statusLine": {"type": "command", "command": "/host/only"}},
+        managed={"env": {"MANAGED": "yes"}},
+    )
+    screen = vm.session(*GUEST, "--permission-mode", "plan", "remember-me")
+    screen.wait("stub answer")
+    assert screen.bang("echo $MANAGED") == "yes\n"
+    screen.leave()
+    assert json.loads(in_guest(vm, "touch ~/login; cat ~/.claude/settings.json")) == {"language": "Klingon"}
+    assert vm.launch("sbx", "vm", "stop", *GUEST).returncode == 0
+    assert json.loads(vm.launch("sbx", "vm", "status", "--json", *GUEST).stdout)["state"] == "stopped"
+    again = vm.session(*GUEST, "--permission-mode", "plan", "--continue")
+    again.wait("remember-me")
+    again.leave()
+    assert vm.launch("sbx", "vm", "remove", *GUEST).returncode == 77
+    assert vm.launch("sbx", "vm", "rebuild", *GUEST, timeout=600).returncode == 0
+    assert in_guest(vm, "ls ~; ls ~/.claude/projects/*/*.jsonl | wc -l") == "login\n1\n"
+    assert vm.launch("sbx", "vm", "remove", "--yes", *GUEST).returncode == 0
+    assert in_guest(vm, "ls ~") == ""
+
+
+def test_a_detached_session_can_be_listed_and_attached(vm):
+    job = re.search(r"· ([0-9a-f]{8})", vm.launch(*GUEST, "--bg").stdout)[1]
+    assert [row["route"] for row in vm.json("ps")["sessions"]] == ["vm"]
+    assert reached(vm, vm.session(*GUEST, "attach", job).bang) == CONTAINED
+    vm.launch("sbx", "vm", "stop", *GUEST)
+    wait_until(lambda: vm.json("ps")["sessions"] == [])
+
+
+def test_named_mounts(vm):
+    vm.write("~/data/file", "data\n")
+    vm.write("~/scratch/file", "")
+    guest_profile(vm, "mounts", backend="podman", mounts=["~/data", "~/scratch:rw"])
+    assert (
+        vm.session("--profile", "mounts").bang(
+            f"cat {HOME}/data/file; echo x | tee {HOME}/{{data,scratch}}/file &>/dev/null; true"
+        )
+        == "data\n"
+    )
+    assert (vm.read("~/data/file"), vm.read("~/scratch/file")) == ("data\n", "x\n")
+
+
+@pytest.mark.parametrize(("name", "works"), [("a,b [1]", True), ("a:b", True), ("a:b,c", False)])
+def test_awkward_paths(vm, name, works):
+    vm.repository(folder := f"{HOME}/work/{name}")
+    done = vm.launch("sbx", "vm", "shell", *GUEST, "--", "pwd", cwd=folder)
+    assert done.stdout == f"{folder}\n" if works else (done.returncode == 69 and "cannot mount" in done.stderr)
+
+
+def test_without_a_sandbox_inside_the_verdict_is_partial(vm):
+    built = json.loads(vm.launch("sbx", "vm", "status", "--json", *GUEST).stdout)["image"]
+    vm.sh(
+        f"mkdir -p /tmp/empty; printf 'FROM {built}\\nUSER 0\\nRUN rm /usr/bin/bwrap' | podman build -q --network host -t bare -f - /tmp/empty"
+    )
+    guest_profile(vm, "bare", backend="podman", image="localhost/bare")
+    screen = vm.terminal("sbx-claude", "--profile", "bare")
+    screen.wait("partly contained(?s:.*)bubblewrap does not start(?s:.*)start anyway")
+    screen.send("y")
+    assert reached(vm, screen.at_prompt().bang) == {"project", "key", "network"}
+    assert vm.explain("--profile", "bare")["verdict"] == "partial"
+
+
+@pytest.mark.parametrize(
+    ("keys", "env", "message"),
+    [
+        ({"backend": "podman", "image": engines.BASE}, {}, "Check that the image has `claude`"),
+        ({"backend": "podman", "image": "localhost/none"}, {}, "could not start the guest"),
+        ({"backend": "podman"}, {"CONTAINER_HOST": "unix:///tmp/stopped.sock"}, "podman machine start"),
+        ({"backend": "lima", "network": "host"}, {}, "brew install lima"),
+    ],
+)
+def test_no_fallback_to_the_host(vm, keys, env, message):
+    guest_profile(vm, "broken", **keys)
+    heard = len(vm.stub.heard)
+    done = vm.launch("--profile", "broken", "-p", "hi", env=env)
+    assert (done.returncode, done.stdout, len(vm.stub.heard)) == (69, "", heard) and message in done.stderr
+
+
+def test_a_project_that_the_engine_does_not_share(vm):
+    """As `podman machine` does for a folder outside its shares, this engine mounts a folder of its own."""
+    swap = 'for arg; do shift; case $arg in "$PWD:$PWD") arg=/tmp:$PWD;; "$PWD"/*:*) arg=/tmp:/unused$#;; esac; set -- "$@" "$arg"; done'
+    vm.write("/srv/machine/podman", f'#!/bin/sh\n{swap}\nexec /usr/bin/podman "$@"\n', 0o755)
+    done = vm.launch(*GUEST, "-p", "hi", env={"PATH": "/srv/machine:" + vm.env["PATH"]})
+    assert done.returncode == 69 and "is not shared with the guest" in done.stderr
+
+
+@pytest.mark.parametrize("network", ["host", "none"])
+def test_verify_and_doctor(vm, network):
+    guest_profile(vm, "checked", backend="podman", network=network)
+    volumes = vm.sh("podman volume ls -q")
+    report = vm.json("verify", "--profile", "checked")
+    assert report["verdict"] == "contained", report
+    assert vm.sh("podman ps -aq") == "" and vm.sh("podman volume ls -q") == volumes
+    checks = {check["id"]: check["status"] for check in vm.json("doctor", "--profile", "checked")["checks"]}
+    assert checks["vm-engine"] == checks["verdict"] == "pass"
+
+
+def test_the_docker_client(vm):
+    need("docker")
+    env = engines.with_docker_client(vm)
+    guest_profile(vm, "docker", backend="docker")
+    assert vm.launch("--profile", "docker", "-p", "hi", env=env, timeout=600).stdout == "stub answer\n"
+    assert vm.launch("sbx", "vm", "shell", "--profile", "docker", "--", "sh", "-c", "exit 7", env=env).returncode == 7
+    screen = vm.session("--profile", "docker", env=env)
+    assert reached(vm, screen.bang) == CONTAINED
+    screen.bang("touch new")
+    assert vm.path("new").stat().st_uid == UID and screen.leave() == 0
+    vm.wait_until_tidy()
+
+
+def test_apple_container_keeps_to_its_contract(vm):
+    shutil.copy(tools.CHECKOUT / "tests/standins/container", vm.path("/srv/bin"))
+    guest_profile(vm, "apple", backend="apple")
+    assert ".git/config" in str(vm.explain("--profile", "apple")["findings"])
+    screen = vm.session("--profile", "apple")
+    assert reached(vm, screen.bang) == CONTAINED and screen.leave() == 0
+    vm.wait_until_tidy()
+    for action, state in (("status", "running"), ("stop", "stopped"), ("remove --yes", "absent")):
+        assert vm.launch("sbx", "vm", *action.split(), "--profile", "apple").returncode == 0
+        assert json.loads(vm.launch("sbx", "vm", "status", "--json", "--profile", "apple").stdout)["state"] == state

@@ -1,0 +1,78 @@
+"""Lima, through a stand-in `limactl`."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+from tests.conftest import need
+from tests.harness import qemu, tools
+from tests.harness.probe import CONTAINED, reached
+from tests.harness.world import HOME, PROJECT, STATE, UID
+
+LIMA = ("--profile", "lima")
+WIDER = {"mounts": [{"location": HOME, "writable": True}]}
+
+
+@pytest.fixture
+def lima(real):
+    shutil.copy(tools.CHECKOUT / "tests/standins/limactl", real.path("/srv/bin"))
+    real.profile("lima", 'extends = "vm"\nvm = {backend = "lima", cpus = 2, memory = "3G"}')
+    return real
+
+
+def test_the_template_is_closed_and_the_users_lima_home_is_not_used(lima):
+    lima.write("~/.lima/_config/override.yaml", WIDER)
+    done = lima.launch(*LIMA, "-p", "hi", env={"LIMA_HOME": f"{HOME}/.lima"})
+    assert done.returncode == 69 and "could not start the guest" in done.stderr and lima.stub.heard == []
+    (created,) = lima.path(STATE).glob("lima/*/lima.yaml")
+    config = json.loads(created.read_text())
+    assert (
+        config["mounts"] == [{"location": PROJECT, "mountPoint": PROJECT, "writable": True}]
+        and config["memory"] == "3GiB"
+    )
+    assert not any([*config["ssh"].values(), *config["containerd"].values(), config["propagateProxyEnv"]])
+    assert config["portForwards"][0]["ignore"] and config["base"][0].startswith("template:_images/debian")
+
+
+@pytest.mark.parametrize("override", [WIDER, {"ssh": {"forwardAgent": True}}])
+def test_an_instance_that_shares_more_is_never_started(lima, override):
+    lima.write(f"{STATE}/lima/_config/override.yaml", override)
+    for _ in range(2):
+        done = lima.launch(*LIMA)
+        assert done.returncode == 69 and "shares something other" in done.stderr
+
+
+def test_a_key_that_lima_does_not_know_is_a_failure(lima):
+    done = lima.launch(*LIMA, env={"STANDIN_UNKNOWN_KEY": "portForwards"})
+    assert (
+        done.returncode == 69
+        and "does not know a key" in done.stderr
+        and not list(lima.path(STATE).glob("lima/*/lima.yaml"))
+    )
+
+
+@pytest.mark.optional
+@pytest.mark.skipif(not os.environ.get("SBX_TEST_QEMU"), reason="minutes of emulation; set SBX_TEST_QEMU=1")
+def test_a_real_qemu_guest(lima):
+    need("qemu-system-x86_64", "qemu-img", "mke2fs", "ssh", "mmdebstrap")
+    lima.env["STANDIN_IMAGE"] = str(qemu.image())
+    lima.scripts = f"{PROJECT}/.scripts"
+    done = lima.launch(*LIMA, "-p", "hi", timeout=1500)
+    assert done.stdout == "stub answer\n", done.stderr
+    screen = lima.terminal("sbx-claude", *LIMA).at_prompt(600)
+    screen.pause(20)
+    assert reached(lima, lambda script: screen.bang(script + "; touch new", 600)) == CONTAINED
+    assert lima.path("new").stat().st_uid == UID and lima.env["ANTHROPIC_API_KEY"] not in lima.sh("ps -eww -o args")
+    screen.close()
+    lima.wait_until_tidy()
+    shell = ("sbx", "vm", "shell", *LIMA, "--", "bash", "-c")
+    assert reached(lima, lambda script: lima.launch(*shell, script + "; touch ~/login").stdout) == {
+        "project",
+        "key",
+        "network",
+    }
+    assert lima.launch("sbx", "vm", "rebuild", *LIMA, timeout=1500).returncode == 0
+    assert lima.launch(*shell, "ls ~; exit 7").stdout == "login\n"
+    assert lima.launch("sbx", "vm", "remove", "--yes", *LIMA).returncode == 0 and not lima.processes("^qemu")
