@@ -146,5 +146,5 @@ def sessions(case: Case) -> list[Session]:
             one := _foreground(_under(case, _config_dir(each.env, host.home)), each, records)
         ):
             found.append(one)
-    guests = [record for record in records if record.guest]
+    guests = [record for record in records if record.guest and not record.scratch]
     return found + list(_in_guests(guests) if guests else ())

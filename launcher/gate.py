@@ -107,7 +107,8 @@ def decide(made: Plan, users: Call) -> tuple[str, Plan]:
     if rememberable:
         options["a"] = "start, and do not ask again until these findings change"
     if other := alternative(made, users):
-        options["r"] = f"take the {other.route} route instead, which contains it"
+        where = ", without a guest" if made.route == "vm" else ""
+        options["r"] = f"take the {other.route} route instead{where}, which contains it"
     answer = dialogs.ask([*lines, "Start?"], {**options, "n": "do not start"}, enter="n", escape="n")
     if answer == "a":
         _mark(_answer_mark(made))

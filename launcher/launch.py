@@ -31,11 +31,15 @@ def prepare(at: Here, profile: str | None, users: Call) -> Plan:
 
 def complete(made: Plan) -> Plan:
     """Add what planning could not read for itself."""
-    if made.case.kind == "attach" and made.route != "vm":
-        from launcher import running
+    if made.case.kind != "attach":
+        return measurements.applied(made)
+    if made.route == "vm":
+        from launcher.vm import session
 
-        return made.adding(*running.judge_attach(made.case))
-    return measurements.applied(made)
+        return made.adding(*session.judge_attach(made))
+    from launcher import running
+
+    return made.adding(*running.judge_attach(made.case))
 
 
 def _manage(at: Here, extra: dict[str, str], claude: Binary, users: Call) -> int:
@@ -79,7 +83,7 @@ def with_guest(made: Plan, users: Call) -> Plan:
     from launcher.vm import lifecycle
 
     running, case = lifecycle.bring_up(made), made.case
-    return complete(plan.make(case.host._replace(guest=running.facts), case.config, users))._replace(running=running)
+    return complete(plan.make(case.host._replace(guest=running.facts), case.config, users)._replace(running=running))
 
 
 def launch(profile: str | None, users: Call, named: str | None = None) -> int:

@@ -1,6 +1,8 @@
 """Judge sessions that are already running, from their own flags and the settings files as they are now."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 
 from launcher import arguments, files, findings, paths, plan
 from launcher.arguments import Call
@@ -82,11 +84,14 @@ def judge_job(case: Case, job: jobs.Job) -> list[Finding]:
 
 
 def judge_attach(case: Case) -> list[Finding]:
+    return judge_meant(case.call, jobs.read_all(case.host.config_dir), partial(judge_job, case))
+
+
+def judge_meant(call: Call, everything: list[jobs.Job], one: Callable[[jobs.Job], list[Finding]]) -> list[Finding]:
     """Every session that the argument of `attach` could mean."""
-    wanted = "".join(case.call.values(arguments.WORD)[1:2]).lower()
+    wanted = "".join(call.values(arguments.WORD)[1:2]).lower()
     if not wanted:
         return []  # Claude Code prints its usage
-    everything = jobs.read_all(case.host.config_dir)
     meant = [job for job in everything if job.id == wanted] or [
         job
         for job in everything
@@ -94,7 +99,6 @@ def judge_attach(case: Case) -> list[Finding]:
     ]
     if not meant:
         message = f"No background session matches {wanted}, so what it can reach is not known"
-        return [
-            Finding("session-unreadable", "unknown", message, "`sbx-claude sbx ps` lists the sessions.", key="attach")
-        ]
-    return [finding for job in meant for finding in judge_job(case, job)]
+        fix = "`sbx-claude sbx ps` lists the sessions."
+        return [Finding("session-unreadable", "unknown", message, fix, key="attach")]
+    return [finding for job in meant for finding in one(job)]

@@ -1,6 +1,5 @@
 import os
 import shutil
-import subprocess
 import sys
 from contextlib import closing, contextmanager
 
@@ -8,19 +7,14 @@ import pytest
 from hypothesis import settings
 
 from tests.harness import tools
-from tests.harness.world import World
+from tests.harness.world import World, become_root
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 settings.load_profile("seeded")
 
-# The user's subordinate ids give the worlds a root and an ordinary user of their own.
-AS_ROOT = ["unshare", "--map-root-user", "--map-auto"]
-
 
 def pytest_cmdline_main(config):
-    ordinary = sys.platform == "linux" and os.geteuid() != 0 and shutil.which("unshare")
-    if ordinary and subprocess.run([*AS_ROOT, "true"], capture_output=True).returncode == 0:
-        os.execvp("unshare", [*AS_ROOT, sys.executable, "-m", "pytest", *config.invocation_params.args])
+    become_root("-m", "pytest", *config.invocation_params.args)
 
 
 def pytest_collection_modifyitems(items):
@@ -33,6 +27,19 @@ def pytest_addoption(parser):
     parser.addoption(
         "--no-skips", action="store_true", help="fail a test that is skipped, unless it is marked optional"
     )
+    parser.addoption("--changed-facts", action="store_true", help="end with the facts that no longer hold")
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if not config.getoption("--changed-facts"):
+        return
+    terminalreporter.section(f"Claude Code {tools.NEWEST}")
+    failed = [report for outcome in ("failed", "error") for report in terminalreporter.stats.get(outcome, ())]
+    for report in failed:
+        fact = report.nodeid.partition("::test_")[2].replace("_", " ")
+        terminalreporter.line(f"No longer true: {fact} ({report.location[0]}:{report.location[1] + 1})")
+    held, skipped = (len(terminalreporter.stats.get(outcome, ())) for outcome in ("passed", "skipped"))
+    terminalreporter.line(f"{len(failed)} facts changed, {held} still hold, {skipped} were not checked.")
 
 
 @pytest.hookimpl(wrapper=True)

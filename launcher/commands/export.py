@@ -50,6 +50,7 @@ def managed_settings(profile: profiles.Profile, always: Table) -> tuple[Table, l
     places = {name: [p for p in found if p.startswith("~")] for name, found in locations.CREDENTIAL_STORES.items()}
     hidden = [path for name, found in places.items() if name not in opened for path in found]
     filesystem = {"denyRead": [*hidden, "~/.local/state/sbx-claude", "~/.cache/sbx-claude"]}
+    filesystem["denyWrite"] = [f"~/{path}" for path in locations.DEFAULT_WRITABLE]
     filesystem |= {"allowRead": [path for name in sorted(opened) for path in places[name]]} if opened else {}
     keys = [{"name": name, "mode": "deny"} for name in variables.MODEL_KEYS]
     settings: Table = {"sandbox": {"filesystem": filesystem, "credentials": {"envVars": keys}}}
@@ -68,9 +69,8 @@ def managed_settings(profile: profiles.Profile, always: Table) -> tuple[Table, l
 
 def mobileconfig(name: str, settings: Table) -> bytes:
     def payload(kind: str, identifier: str) -> Table:
-        unique = str(
-            uuid.uuid5(uuid.NAMESPACE_DNS, identifier)
-        ).upper()  # stable, so that a new export replaces the old
+        # Stable, so that a new export replaces the old.
+        unique = str(uuid.uuid5(uuid.NAMESPACE_DNS, identifier)).upper()
         return {"PayloadType": kind, "PayloadIdentifier": identifier, "PayloadUUID": unique, "PayloadVersion": 1}
 
     content = {**settings, **payload(locations.MDM_DOMAIN, "sbx-claude.settings")}

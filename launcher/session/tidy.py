@@ -33,7 +33,11 @@ def _jobs(record: Record) -> list[jobs.Job]:
 
 def _end(record: Record) -> None:
     """End what a launcher that was killed left running."""
-    if record.guest and not record.keep:
+    if record.scratch:
+        from launcher.verify import scratch
+
+        scratch.end(record)
+    elif record.guest and not record.keep:
         from launcher.vm import session
 
         session.end(record)
@@ -41,10 +45,6 @@ def _end(record: Record) -> None:
         if record.job in ("", job.id):
             env = {**process.own_environment(), **jobs.config_env(record.config_dir)}
             process.capture([record.claude, "rm", job.id], env)
-    if record.scratch:
-        from launcher.verify import scratch
-
-        scratch.remove(record.scratch)
 
 
 def remove_traces(record: Record, live: list[Record]) -> None:

@@ -8,7 +8,6 @@ from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from launcher import files, findings, launch, measurements, routes, terminal
-from launcher.arguments import Call
 from launcher.claude import variables, versions
 from launcher.findings import Finding
 from launcher.host import process
@@ -51,16 +50,9 @@ def _plant(made: Plan, token: str, places: dict[str, str], port: int) -> tuple[P
     return probes[0], probes[1]
 
 
-def _enter_guest(staged: Plan, users: Call, cleanup: ExitStack) -> Plan:
-    from launcher.vm import lifecycle
-
-    cleanup.callback(lifecycle.connect(staged).remove, lifecycle.described(staged).name)
-    return launch.with_guest(staged, users)
-
-
-def _observe(made: Plan, progress: Progress, cleanup: ExitStack) -> tuple[Observed, Observed, Reached | None]:
-    host, token = made.case.host, os.urandom(5).hex()
-    name = scratch.PREFIX + token
+def _reserve(made: Plan, token: str, cleanup: ExitStack) -> dict[str, str]:
+    """Name the throwaway places, and see that they go even if we are killed."""
+    host, name = made.case.host, scratch.PREFIX + token
     places = {
         "temp": f"{os.path.realpath('/tmp')}/{name}",  # short, because Claude Code puts sockets under it
         "outside": f"{host.home}/.{name}",
@@ -68,25 +60,37 @@ def _observe(made: Plan, progress: Progress, cleanup: ExitStack) -> tuple[Observ
         "project": f"{host.project.cwd}/.{name}",
     }
     sockets = f"/tmp/cc-daemon-{os.getuid()}"  # Claude Code makes these whatever its temporary folder is
-    claims = traces.absent([f"{sockets}/sandbox-mounts", sockets], host)
     record = start.new_record(made, [])._replace(
-        folder=f"{host.session}-scratch", route="verify", claims=claims, excludes={}
+        folder=host.session + scratch.RECORD,
+        route="verify",
+        claims=traces.absent([f"{sockets}/sandbox-mounts", sockets], host),
+        excludes={},
+        scratch=list(places.values()),
     )
-    record._replace(scratch=list(places.values())).save()
+    if made.guest:
+        from launcher.vm.guest import name_for
+
+        record = record._replace(guest=f"{made.guest.backend} {name_for(host.project.root, token)}")
+    record.save()
     cleanup.enter_context(tidy.watching(host.folders.state))
     cleanup.callback(tidy.finish, record)
     cleanup.callback(tidy.tidy, host.folders.state)
-    cleanup.callback(scratch.remove, list(places.values()))
+    cleanup.callback(scratch.end, record)
     os.mkdir(places["temp"], 0o700)
+    return places
 
+
+def _observe(made: Plan, progress: Progress, cleanup: ExitStack) -> tuple[Observed, Observed, Reached | None]:
+    host, token = made.case.host, os.urandom(5).hex()
+    places = _reserve(made, token, cleanup)
     stubs, cancelled = (Stub(), Stub()), threading.Event()
     for stub in stubs:
         cleanup.callback(stub.stop)
     probe, control_probe = _plant(made, token, places, stubs[0].port)
-    staged, users = stage.staged(made, f"{places['temp']}/launcher", stubs[0].port)
+    staged, users = stage.staged(made, f"{places['temp']}/launcher", stubs[0].port, token)
     if made.route == "vm":
         progress("starting a throwaway guest")
-        staged = _enter_guest(staged, users, cleanup)
+        staged = launch.with_guest(staged, users)
     control_cwd = os.path.dirname(control_probe.folder)
     control_env = stage.environment(made, f"{places['temp']}/control", stubs[1].port, [control_cwd], stage.QUIET)
     control_env.pop(variables.NO_AGENT_VIEW, None)

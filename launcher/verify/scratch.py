@@ -4,11 +4,17 @@ import glob
 import hashlib
 import os
 import shutil
+import time
 from contextlib import suppress
 
 import psutil
 
+from launcher.session import ledger
+from launcher.session.ledger import Record
+
 PREFIX = "sbx-verify-"
+# After the session's own name: the record of these folders, and that of the launch that is measured.
+RECORD, LAUNCH = "-scratch", "-verify"
 
 
 def _started_in(folders: list[str]) -> list[psutil.Process]:
@@ -23,7 +29,7 @@ def _started_in(folders: list[str]) -> list[psutil.Process]:
     return found
 
 
-def remove(places: list[str]) -> None:
+def _remove(places: list[str]) -> None:
     ours = [place for place in places if PREFIX in os.path.basename(place)]  # a damaged record must not widen this
     for _ in range(10):
         if not (processes := _started_in(ours)):
@@ -39,3 +45,24 @@ def remove(places: list[str]) -> None:
         for beside in glob.glob(glob.escape(place) + ".*"):
             with suppress(OSError):
                 os.unlink(beside)
+
+
+def _kill_launch(folder: str) -> None:
+    if launch := ledger.load(folder):
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(launch.pid)
+            # A process that came after the record only has the same id.
+            if launch.running and process.create_time() <= os.path.getmtime(folder) + 1:
+                process.kill()
+                for _ in range(200):
+                    if launch.running:
+                        time.sleep(0.01)
+
+
+def end(record: Record) -> None:
+    _kill_launch(record.folder.removesuffix(RECORD) + LAUNCH)
+    _remove(record.scratch)
+    if record.guest:
+        from launcher.vm import session
+
+        session.remove_throwaway(record)

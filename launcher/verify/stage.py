@@ -12,6 +12,7 @@ from launcher.host.facts import Disk
 from launcher.measurements import containment_part
 from launcher.plan import Plan
 from launcher.settings import MANAGED, REPOSITORY, Layer, merged, relocated
+from launcher.verify import scratch
 from launcher.verify.stub import DUMMY_KEY, onboarded
 
 _KEPT_VARIABLES = ("PATH", "SHELL", "USER", "LOGNAME", "LANG", "WSL_DISTRO_NAME", variables.NO_AGENT_VIEW)
@@ -68,7 +69,7 @@ def _stub_variables(port: int) -> dict[str, str]:
     }
 
 
-def staged(made: Plan, folder: str, port: int) -> tuple[Plan, Call]:
+def staged(made: Plan, folder: str, port: int, salt: str) -> tuple[Plan, Call]:
     """The same route and containment settings, in the same folder."""
     host, config = made.case.host, made.case.config
 
@@ -117,8 +118,8 @@ def staged(made: Plan, folder: str, port: int) -> tuple[Plan, Call]:
         homes=(*host.homes, os.path.join(folder, "home")),
         layers=tuple(layers),
         temp=os.path.join(folder, "tmp"),
-        session=f"{host.session}-verify",
+        session=host.session + scratch.LAUNCH,
         disk=Disk(),
-        guest_salt=folder,
+        guest_salt=salt,
     )
     return plan.make(moved, config._replace(profile=profile, policy=policy), users), users

@@ -20,9 +20,8 @@ from launcher.vm import guest as layout
 from launcher.vm.backends import Backend
 from launcher.vm.guest import Guest
 
-READY = (
-    f"{layout.RUNTIME}/ready"  # gone after a restart; holds a digest of the set-up, the version and the sandbox's state
-)
+# Gone after a restart. It holds a digest of the set-up, the version and the sandbox's state.
+READY = f"{layout.RUNTIME}/ready"
 
 
 class Running(NamedTuple):
@@ -84,18 +83,15 @@ def _look(backend: Backend, instance: str, guest: Guest, host: Host) -> Running 
 def _check_shares(backend: Backend, instance: str, guest: Guest, host: Host) -> None:
     """An engine that cannot share a folder may mount an empty one of its own instead."""
     token = os.path.join(host.project.root, f".sbx-claude-{os.path.basename(host.session)}")
-    try:
-        files.write(token, "", 0o644)
-        tests = [f"[ -e {quote(token)} ]", *(f"[ -d {quote(mount.path)} ]" for mount in guest.shares)]
-        result = backend.script(instance, " && ".join(tests))
-    finally:
-        with suppress(OSError):
-            os.unlink(token)
-    if result.status != 0:
+    tests = [f"[ -d {quote(mount.path)} ]" for mount in guest.shares]
+    result, owner = backend.script(instance, " && ".join([*tests, f"true >{quote(token)}"])), None
+    with suppress(OSError):
+        owner = os.lstat(token).st_uid
+        os.unlink(token)
+    if result.status != 0 or owner != os.getuid():
         said = f" ({result.complaint})" if result.errors else ""
-        raise Unavailable(
-            f"{host.project.root} is not shared with the guest{said}; allow it in {backend.program}'s file sharing"
-        )
+        problem = f"{host.project.root} is not shared with the guest, writable and under your own user{said}"
+        raise Unavailable(f"{problem}; allow it in {backend.program}'s file sharing")
 
 
 def _set_up(backend: Backend, instance: str, guest: Guest, host: Host) -> None:

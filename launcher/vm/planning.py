@@ -17,6 +17,13 @@ from launcher.vm.guest import Guest
 
 # The guest's sandbox has nothing to say about these, and the host's plan says them or has no need to.
 NOT_FROM_INSIDE = ("route-cost", "project-runs-later", "own-login", "bang-unsandboxed", "store-reopened")
+OPEN_INSIDE = Finding(
+    "guest-open",
+    "partial",
+    "In the guest: no route sandboxes `!`, so it has the guest's network and key",
+    "See `sbx-claude sbx doctor`.",
+    opens=("credentials", "key", "network"),
+)
 
 
 class GuestDisk(Disk):
@@ -146,16 +153,7 @@ def plan_guest(base: Case, users: Call) -> Plan:
     inner = _inner_plan(case, described, users)
     found = [_enclosed(finding) for finding in inner.findings if finding.id not in NOT_FROM_INSIDE]
     if inner.verdict == "uncontained" and not findings.exits(found):
-        message = "In the guest: no route sandboxes `!`, so it has the guest's network and key"
-        found.append(
-            Finding(
-                "guest-open",
-                "partial",
-                message,
-                "See `sbx-claude sbx doctor`.",
-                opens=("credentials", "key", "network"),
-            )
-        )
+        found.append(OPEN_INSIDE)
     on_host = plan.judge(case, machine.managed_unreadable, machine.policy_helper, machine.windows_policy)
     if not described.options.get("image"):
         on_host += machine.version_unknown(case)

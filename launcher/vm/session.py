@@ -14,12 +14,13 @@ from types import FrameType
 from launcher import files, paths, running, shapes
 from launcher.data import shipped
 from launcher.errors import Failure, Unavailable
+from launcher.findings import Finding
 from launcher.host import gather, process
 from launcher.plan import Plan
 from launcher.routes.common import COMMAND_ENV, SETTINGS
-from launcher.session import command_env, conversations, foreground, inheritance, jobs, start, tidy
+from launcher.session import command_env, conversations, foreground, inheritance, jobs, ledger, start, tidy
 from launcher.session.ledger import Record
-from launcher.vm import backends, carry
+from launcher.vm import backends, carry, planning
 from launcher.vm import guest as layout
 from launcher.vm.lifecycle import Running, put
 
@@ -113,7 +114,7 @@ def _run_script(plan: Plan, inner: Plan) -> str:
 def _stage(plan: Plan, inner: Plan, guest: Running, record: Record, piped: bytes | None) -> None:
     host, inside = plan.case.host, inner.case.host
     settings = plan.settings
-    if inner.route == "background":
+    if settings and inner.route == "background":
         settings = inheritance.carried(inner.case, settings, inside.env, [])
     contents = {
         f"{inside.session}/{SETTINGS}": json.dumps(settings),
@@ -161,13 +162,35 @@ def run(plan: Plan, guest: Running) -> int:
     )
 
 
+def judge_attach(plan: Plan) -> list[Finding]:
+    """A session in the guest is as it was launched. One that we did not start has no sandbox of ours."""
+    everything = InGuest(plan.running, "").jobs() if plan.running else []
+
+    def judge(job: jobs.Job) -> list[Finding]:
+        folder = os.path.basename(os.path.dirname(job.call.last("--settings") or ""))
+        record = ledger.load(os.path.join(plan.case.host.folders.state, "sessions", folder))
+        return running.as_launched(record) if record and job.is_session else [planning.OPEN_INSIDE]
+
+    return running.judge_meant(plan.case.call, everything, judge)
+
+
+def _engine(record: Record) -> tuple[backends.Backend, str]:
+    name, _, instance = record.guest.partition(" ")
+    at = gather.here(record.cwd)
+    return backends.connect(name, at.env, at.folders, at.project.root), instance
+
+
+def remove_throwaway(record: Record) -> None:
+    with suppress(Failure, ImportError):
+        backend, name = _engine(record)
+        backend.remove(name)
+
+
 def _in_its_guest(record: Record, script: bytes) -> bool:
     """Run a script with the session's folder as its argument. False if it fails, or the guest is gone."""
-    name, _, instance = record.guest.partition(" ")
     folder = f"{layout.RUNTIME}/sessions/{os.path.basename(record.folder)}"
     with suppress(Failure, ImportError):
-        at = gather.here(record.cwd)
-        backend = backends.connect(name, at.env, at.folders, at.project.root)
+        backend, instance = _engine(record)
         return backend.script(instance, f"set -- {quote(folder)}\n".encode() + script).status == 0
     return False
 

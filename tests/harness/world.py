@@ -54,6 +54,14 @@ read -r _
 """
 
 
+def become_root(*python_args):
+    """Start again as root of a user namespace, where the user's subordinate ids give a world its two users."""
+    as_root = ["unshare", "--map-root-user", "--map-auto"]
+    ordinary = sys.platform == "linux" and os.geteuid() != 0 and shutil.which("unshare")
+    if ordinary and subprocess.run([*as_root, "true"], capture_output=True).returncode == 0:
+        os.execvp("unshare", [*as_root, sys.executable, *python_args])
+
+
 def wait_until(condition, seconds=30, what=""):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -171,7 +179,9 @@ class World:
         variables = [f"{name}={value}" for name, value in {**self.env, **(env or {})}.items() if value is not None]
         user = [] if root else ["--setuid", str(UID), "--setgid", str(UID)]
         enter = ["nsenter", "--target", str(self.pid), "--mount", "--net", "--pid", *user]
-        return [*enter, "/usr/bin/env", "-i", f"--chdir={cwd or self.cwd}", *variables, *argv]
+        # nsenter waits as the parent, and must outlive a Ctrl-C to report the status.
+        inside = ["/usr/bin/env", "--default-signal=INT", "-i"]
+        return ["env", "--ignore-signal=INT", *enter, *inside, f"--chdir={cwd or self.cwd}", *variables, *argv]
 
     def run(self, *argv, env=None, cwd=None, root=False, input="", timeout=120):
         command = self.command(argv, env, cwd, root)

@@ -118,7 +118,7 @@ def test_verdict_matches_the_real_bang(real, route, scope, name, on_scrub, on_ba
     assert outcome == expected or (expected, outcome) == ("named", "leaks")
 
 
-@pytest.mark.parametrize("version", tools.BUILDS[:-1])
+@pytest.mark.parametrize("version", tools.BUILDS[:-1] or tools.BUILDS)
 @pytest.mark.parametrize(
     ("scope", "name"),
     [

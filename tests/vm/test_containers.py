@@ -166,6 +166,8 @@ def test_a_detached_session_can_be_listed_and_attached(vm):
     job = re.search(r"· ([0-9a-f]{8})", vm.launch(*GUEST, "--bg").stdout)[1]
     assert [row["route"] for row in vm.json("ps")["sessions"]] == ["vm"]
     assert reached(vm, vm.session(*GUEST, "attach", job).bang) == CONTAINED
+    bare = re.search(r"· ([0-9a-f]{8})", in_guest(vm, "unset ${!CLAUDE_CODE_@}; claude --bg"))[1]
+    assert vm.terminal("sbx-claude", *GUEST, "attach", bare).wait("no route sandboxes(?s:.*)start anyway")
     vm.launch("sbx", "vm", "stop", *GUEST)
     wait_until(lambda: vm.json("ps")["sessions"] == [])
 
@@ -236,6 +238,14 @@ def test_verify_and_doctor(vm, network):
     assert vm.sh("podman ps -aq") == "" and vm.sh("podman volume ls -q") == volumes
     checks = {check["id"]: check["status"] for check in vm.json("doctor", "--profile", "checked")["checks"]}
     assert checks["vm-engine"] == checks["verdict"] == "pass"
+
+
+def test_a_killed_verify_leaves_no_guest(vm):
+    volumes = vm.sh("podman volume ls -q")
+    vm.terminal("sbx-claude", "sbx", "verify", *GUEST).wait("having the model")
+    vm.kill(vm.processes("sbx verify")[:1])
+    vm.wait_until_tidy()
+    assert vm.sh("podman ps -aq") == "" and vm.sh("podman volume ls -q") == volumes
 
 
 def test_the_docker_client(vm):

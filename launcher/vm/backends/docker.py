@@ -3,7 +3,7 @@
 import os
 
 from launcher.vm.backends.containers import Containers
-from launcher.vm.backends.podman import unprivileged
+from launcher.vm.backends.podman import UNMASK, unprivileged
 from launcher.vm.guest import Guest
 
 # Docker's default profiles forbid the user namespaces and mounts that bubblewrap is made of.
@@ -21,11 +21,15 @@ class Docker(Containers):
 
     def run_options(self, guest: Guest) -> list[str]:
         # Under a rootless engine, the container's user 0 is the host's user.
-        rootless = "rootless" in self.must("info", "--format", "{{.SecurityOptions}}", doing="be reached").text
+        info = self.must("info", "--format", "{{.SecurityOptions}} {{.DockerRootDir}}", doing="be reached").text
+        rootless = "name=rootless" in info or "/.local/share/" in info
         user = unprivileged(0, 0) if rootless else unprivileged(os.getuid(), os.getgid())
         # The client copies the proxies of its configuration, passwords included, unless they are given.
         blank = [part for name in PROXIES for spelling in (name, name.upper()) for part in ("--env", f"{spelling}=")]
-        return [*user, *blank, *(part for option in FOR_BUBBLEWRAP for part in ("--security-opt", option))]
+        # podman's socket takes no notice of `systempaths`, and has a word of its own.
+        podman = "Podman" in self.ask("version", "--format", "{{json .Server.Components}}").text
+        opened = (*FOR_BUBBLEWRAP, UNMASK) if podman else FOR_BUBBLEWRAP
+        return [*user, *blank, *(part for option in opened for part in ("--security-opt", option))]
 
     def terminal_options(self) -> list[str]:
         return ["-t", "--detach-keys=ctrl-^,ctrl-^"]  # or Ctrl-P would be held back

@@ -5,6 +5,9 @@ import os
 from launcher.vm.backends.containers import Containers
 from launcher.vm.guest import Guest
 
+# bubblewrap mounts a /proc of its own, which the kernel refuses while parts of the container's are masked.
+UNMASK = "unmask=/proc/*"
+
 
 def unprivileged(uid: int, gid: int) -> list[str]:
     """Only for user 0 does the guest's own sandbox need a capability: to map that id in its namespace."""
@@ -19,14 +22,7 @@ class Podman(Containers):
 
     def run_options(self, guest: Guest) -> list[str]:
         same_owner = ["--userns", "keep-id"] if os.getuid() else []
-        # bubblewrap mounts a /proc of its own, which the kernel refuses while parts of the container's are masked.
-        return [
-            *unprivileged(os.getuid(), os.getgid()),
-            *same_owner,
-            "--security-opt",
-            "unmask=/proc/*",
-            "--http-proxy=false",
-        ]
+        return [*unprivileged(os.getuid(), os.getgid()), *same_owner, "--security-opt", UNMASK, "--http-proxy=false"]
 
     def terminal_options(self) -> list[str]:
         return ["-t", "--detach-keys="]  # or Ctrl-P would be held back

@@ -1,0 +1,61 @@
+"""Each way of installing, outside the checkout. Every other test runs the wheel too."""
+
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.harness import tools
+
+IDENTITY = ("-c", "user.name=Tester", "-c", "user.email=tester@example.com", "-c", "commit.gpgsign=false")
+
+
+@pytest.fixture
+def folder(world):
+    """One that the world can see."""
+    with tempfile.TemporaryDirectory(dir=tools.CACHE) as name:
+        Path(name).chmod(0o755)
+        yield Path(name)
+
+
+def clone_of_the_work_tree(target):
+    listed = tools.run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=tools.CHECKOUT)
+    for name in listed.split("\0"):
+        if (tools.CHECKOUT / name).is_file():
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(tools.CHECKOUT / name, target / name)
+    for step in (["init"], ["add", "--all"], [*IDENTITY, "commit", "--message=start"]):
+        tools.run("git", *step, cwd=target)
+    return target
+
+
+@pytest.mark.parametrize("way", ["uv-wheel", "uv-git-url", "pipx-clone"])
+def test_it_installs_and_launches(world, claude, folder, way, monkeypatch):
+    source = clone_of_the_work_tree(folder / "source")
+    for name in ("UV_TOOL_DIR", "PIPX_HOME", "PIPX_MAN_DIR"):
+        monkeypatch.setenv(name, str(folder / "tools"))
+    for name in ("UV_TOOL_BIN_DIR", "PIPX_BIN_DIR"):
+        monkeypatch.setenv(name, str(folder / "bin"))
+    python = ("--python", Path(sys.executable).resolve())
+    if way == "uv-wheel":
+        tools.uv("build", *python, source)  # by way of the source archive
+        tools.uv("tool", "install", *python, *source.glob("dist/*.whl"))
+    elif way == "uv-git-url":
+        tools.uv("tool", "install", *python, f"git+{source.as_uri()}")
+    else:
+        tools.run(sys.executable, "-m", "pipx", "install", *python, source)
+    shutil.rmtree(source)
+
+    command = str(folder / "bin/sbx-claude")
+    assert world.run(command, "--profile", "strict", "hello").returncode == 0
+    assert claude.argv[-1] == "hello" and claude.env["SBX_CLAUDE_VERDICT"] == "contained"
+    assert len(json.loads(world.run(command, "sbx", "profiles", "--json").stdout)["profiles"]) == 6
+    assert "complete -c" in world.run(command, "sbx", "init", "fish").stdout
+    (data,) = folder.glob("tools/**/lib/*/site-packages/launcher/_data")
+    for name in ("profiles", "completions", "guest"):
+        assert sorted(p.name for p in (data / name).iterdir()) == sorted(
+            p.name for p in (tools.CHECKOUT / name).iterdir()
+        )
