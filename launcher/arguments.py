@@ -1,11 +1,11 @@
 """Work out what a command line asks of Claude Code, reading it as Claude Code's own parser does."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from launcher.claude import cli
 from launcher.claude.versions import Version
 from launcher.errors import BadConfig
+from launcher.lean_typing import NamedTuple
 
 WORD = ""  # the name of an Item that is not an option
 

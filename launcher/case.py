@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from launcher import paths
+from launcher import paths, shapes
 from launcher.arguments import Call
 from launcher.claude import locations, schema, variables
 from launcher.config.selection import Config
 from launcher.host.facts import Host
+from launcher.lean_typing import NamedTuple
 from launcher.settings import Layer, Settings, entry_paths, rule_path, rule_pattern
 
 
@@ -48,6 +48,11 @@ class Grant(NamedTuple):
 
 def stores(host: Host) -> dict[str, list[str]]:
     """The real paths of each credential store."""
+    moved = tuple(map(host.env.get, locations.STORE_VARIABLES))
+    return host.disk.once(("stores", moved, host.homes, host.key_files), lambda: _stores(host))
+
+
+def _stores(host: Host) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for name, places in locations.CREDENTIAL_STORES.items():
         spelled = []
@@ -85,9 +90,19 @@ def listed(case: Case, *keys: str) -> Iterator[tuple[str, str, Layer]]:
                 yield path, key, layer
 
 
-def grants(case: Case) -> Iterator[Grant]:
-    """Every path that something other than the route itself opens."""
-    host, project = case.host, case.host.project
+def _from_edit_rules(case: Case, layer: Layer) -> tuple[list[Grant], list[Grant]]:
+    """Those outside the project, and all."""
+    host, key = case.host, "permissions.allow"
+    rules = shapes.lookup(layer.data, key)
+    patterns = (rule_pattern(rule, "Edit") for rule in (rules if isinstance(rules, list) else ()))
+    spelled = (rule_path(pattern, layer.root, host.home, host.project.cwd) for pattern in patterns if pattern)
+    found = [Grant("write", _resolve(case, path, "/"), key, layer) for path in spelled]
+    return [grant for grant in found if not paths.within(grant.path, host.project.root)], found
+
+
+def grants(case: Case, every_rule: bool = False) -> Iterator[Grant]:
+    """Every path that something other than the route itself opens. Rules about the project add nothing to it."""
+    project = case.host.project
     yield Grant("work", project.root, "working directory")
     if project.common_dir and not paths.within(project.common_dir, project.root):
         yield Grant("work", project.common_dir, "git directory")
@@ -99,11 +114,10 @@ def grants(case: Case) -> Iterator[Grant]:
         for path, key, layer in listed(case, *(f"sandbox.filesystem.{name}" for name in names)):
             if layer.scope != "route":
                 yield Grant(access, _resolve(case, path, layer.root), key, layer)
-    for rule, layer in case.settings.entries("permissions.allow"):
-        pattern = rule_pattern(rule, "Edit")
-        if pattern and not case.settings.ignores(layer, "sandbox.filesystem.allowWrite"):
-            path = rule_path(pattern, layer.root, host.home, project.cwd)
-            yield Grant("write", _resolve(case, path, "/"), "permissions.allow", layer)
+    for _, layer in case.settings.everywhere("permissions.allow"):
+        if not case.settings.ignores(layer, "sandbox.filesystem.allowWrite"):
+            outside, every = case.host.disk.once_for(layer, lambda layer: _from_edit_rules(case, layer))
+            yield from every if every_rule else outside
 
 
 def read_denies(case: Case, scopes: tuple[str, ...] | None = None) -> Iterator[str]:

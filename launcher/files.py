@@ -4,9 +4,9 @@ import json
 import os
 import stat
 from contextlib import suppress
-from typing import Any
 
 from launcher.errors import BadConfig
+from launcher.lean_typing import Any
 
 Table = dict[str, Any]
 
@@ -116,6 +116,7 @@ def load_state(path: str, /, **fields: type) -> Table | None:
 
 
 def digest(value: object) -> str:
-    from hashlib import sha256
+    from _blake2 import blake2b  # `hashlib` has the same function, but loads OpenSSL first
 
-    return sha256(value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+    content = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
+    return blake2b(content, digest_size=16).hexdigest()

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from launcher import files, findings, plan, terminal
 from launcher.arguments import Call
+from launcher.claude import schema
 from launcher.findings import Finding
 from launcher.plan import Plan
 
@@ -130,7 +131,7 @@ def say_notes(made: Plan) -> None:
         mark = ""
         if finding.id == "route-cost":
             mark = _seen_mark(made, f"route-{made.route}")
-        elif (finding.id, finding.key) == ("key-ignored", plan.DOMAINS):
+        elif (finding.id, finding.key) == ("key-ignored", schema.DOMAINS):
             domains = plan.repository_domains(made.case.host.layers)
             if set(domains) - set(made.case.config.trust.domains):
                 mark = _seen_mark(made, files.digest([finding.file, domains]))

@@ -1,6 +1,8 @@
 """The error boundary: every failure becomes one message and an exit status here."""
 
+import gc
 import os
+import sys
 
 from launcher.errors import Ended, Failure, Unavailable
 
@@ -13,17 +15,19 @@ def _dispatch(args: list[str]) -> int:
         from launcher import shell
 
         return shell.init(args[2])
-    from launcher import arguments
-
     # An alias may put --profile first.
     skip = 2 if args[:1] == ["--profile"] else 1 if args and args[0].startswith("--profile=") else 0
     if args[skip : skip + 1] == ["sbx"]:
-        from launcher import commands
+        from launcher import arguments, commands
 
         return commands.run(args[skip + 1 :], arguments.take_profile(args[:skip])[0])
-    from launcher.launch import launch
+    from launcher.host import trial
 
-    return launch(*arguments.take_profile(args))
+    trial.begin(sys.platform)
+    gc.set_threshold(100_000)  # importing makes many objects and no garbage
+    from launcher import arguments, launch
+
+    return launch.launch(*arguments.take_profile(args))
 
 
 def _complain(message: str, status: int) -> int:

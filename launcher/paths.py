@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Mapping
-from typing import NamedTuple
+
+from launcher.lean_typing import NamedTuple
 
 SYSTEM = "/etc/sbx-claude"
 GLOB_CHARACTERS = frozenset("*?[]")

@@ -3,17 +3,17 @@
 import os
 from collections.abc import Iterator
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
 
 from launcher import arguments, findings, routes, shapes
 from launcher.arguments import Call
 from launcher.case import Case
-from launcher.claude import variables, versions
+from launcher.claude import schema, variables, versions
 from launcher.config.selection import Config
 from launcher.errors import Failure
 from launcher.files import Table
 from launcher.findings import Finding, grants, loosening, machine, notes, prompts
 from launcher.host.facts import Host
+from launcher.lean_typing import TYPE_CHECKING, NamedTuple
 from launcher.routes import Setup, auto, common
 from launcher.settings import REPOSITORY, Layer, Settings, relocated
 
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from launcher.vm.lifecycle import Running
 
 RULES = (*machine.RULES, *loosening.RULES, *grants.RULES, *notes.RULES)
-DOMAINS = "sandbox.network.allowedDomains"
 
 
 class Plan(NamedTuple):
@@ -85,7 +84,11 @@ class Plan(NamedTuple):
 
 
 def repository_domains(layers: "tuple[Layer, ...] | list[Layer]") -> list[str]:
-    lists = (shapes.lookup(layer.data, DOMAINS) for layer in layers if layer.scope in REPOSITORY and not layer.rejected)
+    lists = (
+        shapes.lookup(layer.data, schema.DOMAINS)
+        for layer in layers
+        if layer.scope in REPOSITORY and not layer.rejected
+    )
     return list(dict.fromkeys(domain for domains in lists for domain in domains or ()))
 
 
@@ -101,7 +104,7 @@ def base_case(host: Host, config: Config, users: Call) -> Case:
     if config.policy.settings:
         layers.append(Layer("policy", config.policy.file, relocated(config.policy.settings, root), root, by_root=True))
     if approved := [domain for domain in repository_domains(host.layers) if domain in config.trust.domains]:
-        layers.append(Layer("profile", "sbx trust", shapes.nest(DOMAINS, approved)))
+        layers.append(Layer("profile", "sbx trust", shapes.nest(schema.DOMAINS, approved)))
     return Case(host, config, call, kind, Settings(layers, host.claude.version))
 
 

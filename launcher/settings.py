@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
-from typing import Any, NamedTuple
 
 from launcher import paths, shapes
 from launcher.claude import schema, versions
 from launcher.files import Table
+from launcher.lean_typing import Any, NamedTuple
 
 # Highest first. `server` is the cached server-delivered policy and `parent` is --managed-settings.
 SCOPES = ("server", "managed", "parent", "policy", "route", "flag", "profile", "local", "project", "user")

@@ -5,7 +5,8 @@ allowed strings, a one-item list for a list of that shape, or a dict of keys, in
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+
+from launcher.lean_typing import Any, NamedTuple
 
 WORDS = {
     str: "a string",

@@ -36,6 +36,9 @@ CREDENTIAL_STORES = {
                "~/.config/anthropic", "$CLAUDE_CONFIG_DIR/.claude.json", "$CLAUDE_CONFIG_DIR/.credentials.json",
                "$CLAUDE_CONFIG_DIR/backups"),
 }  # fmt: skip
+STORE_VARIABLES = [
+    place[1:].partition("/")[0] for row in CREDENTIAL_STORES.values() for place in row if place[0] == "$"
+]
 # Inside a store, but not secret.
 PUBLIC_SUFFIXES = ("/known_hosts", "/allowed_signers", ".pub")
 # People export the model's key in these. One that holds it is hidden like a store.

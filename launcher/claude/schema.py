@@ -1,6 +1,6 @@
 """The keys of Claude Code's settings: their shapes, where they count, and which of them loosen the sandbox."""
 
-from typing import Any
+from launcher.lean_typing import Any
 
 
 def _keys(shape: object, names: str) -> dict[str, Any]:
@@ -137,6 +137,7 @@ STRICT_IGNORES = """sandbox.excludedCommands sandbox.filesystem.allowWrite sandb
     sandbox.enableWeakerNestedSandbox sandbox.enableWeakerNetworkIsolation sandbox.allowNewRepositories""".split()
 IGNORED_UNDER_SCRUB = ("sandbox.excludedCommands", "sandbox.filesystem.disabled", "sandbox.allowNestedUserNamespaces")
 
+DOMAINS = "sandbox.network.allowedDomains"
 STRICT = {"sandbox.enabled": True, "sandbox.allowUnsandboxedCommands": False}
 
 # key: (the loose value, the platform where it counts or "", what it opens, what it allows)

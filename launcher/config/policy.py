@@ -1,12 +1,12 @@
 """The machine's policy: a floor under every profile."""
 
 import os
-from typing import NamedTuple
 
 from launcher.claude import versions
 from launcher.config import keys
 from launcher.errors import BadConfig
 from launcher.files import Table
+from launcher.lean_typing import NamedTuple
 from launcher.paths import Folders
 
 

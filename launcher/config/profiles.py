@@ -2,7 +2,6 @@
 
 import os
 from functools import reduce
-from typing import NamedTuple
 
 from launcher import files, paths
 from launcher.claude import versions
@@ -10,6 +9,7 @@ from launcher.config import keys
 from launcher.data import shipped
 from launcher.errors import BadConfig, nearest
 from launcher.files import Table
+from launcher.lean_typing import NamedTuple
 from launcher.settings import Layer, relocated
 
 MAX_EXTENDS = 32

@@ -1,12 +1,12 @@
 """A repository's `.sbx-claude.toml`: what tightens applies at once, and the rest waits for `sbx trust`."""
 
 import os
-from typing import Any, NamedTuple
 
 from launcher import files, paths, shapes
 from launcher.claude import schema
 from launcher.config import keys
 from launcher.files import Table
+from launcher.lean_typing import Any, NamedTuple
 
 FILE_NAME = ".sbx-claude.toml"
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from launcher import files
 from launcher.config import policy, profiles, repository
@@ -10,6 +9,7 @@ from launcher.config.policy import Policy
 from launcher.config.profiles import Profile, Source
 from launcher.config.repository import RepositoryFile, Trust
 from launcher.errors import BadConfig
+from launcher.lean_typing import NamedTuple
 from launcher.paths import Folders
 
 VARIABLE = "SBX_CLAUDE_PROFILE"

@@ -1,10 +1,10 @@
 """Findings, and the verdict that they add up to. Each rule is one small function; docs/findings.md lists the ids."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
 
 from launcher.case import Case
 from launcher.files import Table
+from launcher.lean_typing import NamedTuple
 from launcher.settings import Layer
 
 SEVERITIES = ("note", "partial", "unknown", "uncontained")

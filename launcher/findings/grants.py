@@ -68,7 +68,7 @@ def reopened_stores(case: Case) -> Iterator[Finding]:
 def policy_reopened(case: Case) -> Iterator[Finding]:
     """A path that is both allowed and denied is readable, so an allowance could undo the policy's denial."""
     closed = [paths.fixed_part(path) for path in read_denies(case, ("policy",))]
-    for grant in grants(case) if closed else ():
+    for grant in grants(case, every_rule=True) if closed else ():
         undoes = grant.access != "work" and any(paths.within(grant.path, path) for path in closed)
         if undoes and grant.layer and grant.layer.scope not in ("policy", "managed", "server"):
             message = f"This opens {case.short(grant.path)}, which {case.config.policy.file} closes"

@@ -57,11 +57,12 @@ def open_network(case: Case) -> Iterator[Finding]:
             if value and _counts(case, key, platform):
                 message = f"Commands can {allows}: {json.dumps(value)}"
                 yield Finding("open-network", "partial", message, removal(layer), opens=("network",)).at(layer, key)
-    for key in ("sandbox.network.allowedDomains", "permissions.allow"):
-        for entry, layer in case.settings.entries(key):
-            if entry in ("*", "WebFetch(domain:*)") and not case.settings.ignores(
-                layer, "sandbox.network.allowedDomains"
-            ):
+
+
+def every_domain(case: Case) -> Iterator[Finding]:
+    for key, entry in ((schema.DOMAINS, "*"), ("permissions.allow", "WebFetch(domain:*)")):
+        for entries, layer in case.settings.everywhere(key):
+            if isinstance(entries, list) and entry in entries and not case.settings.ignores(layer, schema.DOMAINS):
                 message, fix = "The domain filter allows every host", removal(layer, entry)
                 yield Finding("open-network", "partial", message, fix, opens=("network",)).at(layer, key)
 
@@ -83,4 +84,4 @@ def key_visible(case: Case) -> Iterator[Finding]:
         yield Finding("key-visible", "partial", message, fix, key=key, opens=("key",))
 
 
-RULES = (not_strict, platform_left_out, loose_scalars, open_network, excluded_commands, key_visible)
+RULES = (not_strict, platform_left_out, loose_scalars, open_network, every_domain, excluded_commands, key_visible)

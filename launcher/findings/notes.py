@@ -38,14 +38,15 @@ def rejected_files(case: Case) -> Iterator[Finding]:
             yield Finding("settings-rejected", "note", message, "Mend the file.").at(layer, layer.rejected.key)
 
 
+def _unknown_keys(layer: Layer) -> list[str]:
+    return [problem.key for problem in shapes.problems(layer.data, schema.SETTINGS) if not problem.expected]
+
+
 def unknown_keys(case: Case) -> Iterator[Finding]:
     for layer in _written(case):
-        for problem in shapes.problems(layer.data, schema.SETTINGS):
-            if not problem.expected:
-                message = f"{problem.key} is not a setting of {versions.spell(versions.NEWEST_TESTED)}"
-                yield Finding("unknown-key", "note", message, "Check its spelling and its place.").at(
-                    layer, problem.key
-                )
+        for key in case.host.disk.once_for(layer, _unknown_keys):
+            message = f"{key} is not a setting of {versions.spell(versions.NEWEST_TESTED)}"
+            yield Finding("unknown-key", "note", message, "Check its spelling and its place.").at(layer, key)
 
 
 def newer_keys(case: Case) -> Iterator[Finding]:
@@ -67,7 +68,7 @@ def ignored_keys(case: Case) -> Iterator[Finding]:
                 fix = "Move it to a profile or to the user's settings."
                 if key in schema.MANAGED_ONLY:
                     fix = "Move it to managed settings."
-                elif key == "sandbox.network.allowedDomains":
+                elif key == schema.DOMAINS:
                     fix = "Approve the domains with `sbx-claude sbx trust`."
                 where = "a repository's settings" if layer.scope in REPOSITORY else "this file"
                 yield Finding("key-ignored", "note", f"{key} is ignored in {where}", fix).at(layer, key)

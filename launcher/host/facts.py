@@ -1,11 +1,14 @@
 """The facts that a plan is made from. Tests build these by hand, which is how macOS is decided on Linux."""
 
 import os
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
 
 from launcher.claude.versions import Version
+from launcher.lean_typing import Any, NamedTuple, TypeVar
 from launcher.paths import Folders
 from launcher.settings import Layer
+
+T = TypeVar("T")
 
 
 class Disk:
@@ -13,6 +16,18 @@ class Disk:
 
     def __init__(self) -> None:
         self._real = {"/": "/"}
+        self._kept: dict[Hashable, Any] = {}
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Share work between the plans of one command: `sbx profiles` makes one for each profile."""
+        if key not in self._kept:
+            self._kept[key] = compute()
+        found: T = self._kept[key]
+        return found
+
+    def once_for(self, layer: Layer, compute: Callable[[Layer], T]) -> T:
+        """For a function of one file's settings. The layer is kept too, so that the id of its data stays its own."""
+        return self.once((compute.__qualname__, id(layer.data), layer.scope), lambda: (layer, compute(layer)))[1]
 
     def real(self, path: str) -> str:
         """An absolute path with its links resolved."""

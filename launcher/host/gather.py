@@ -2,7 +2,6 @@
 
 import os
 import pwd
-from typing import NamedTuple
 
 from launcher import files, paths
 from launcher.arguments import Call, call
@@ -12,6 +11,7 @@ from launcher.config.selection import Config
 from launcher.errors import BadConfig
 from launcher.host import binary, process, project, sandbox, scopes
 from launcher.host.facts import Binary, Disk, Host, Project, Sandbox
+from launcher.lean_typing import NamedTuple
 from launcher.settings import REPOSITORY, Layer, Settings
 
 ENGINE_PROGRAMS = {"podman": "podman", "docker": "docker", "apple": "container", "lima": "limactl"}
@@ -23,6 +23,7 @@ class Here(NamedTuple):
     env: dict[str, str]
     folders: paths.Folders
     project: Project
+    disk: Disk
     platform: str = process.PLATFORM
 
     def config(self, profile: str | None) -> Config:
@@ -46,13 +47,14 @@ def here(cwd: str | None = None) -> Here:
     if not os.path.isabs(home):
         raise BadConfig("HOME", "must be set to an absolute path")
     home = os.path.realpath(home)
-    return Here(env, paths.folders(env, home), project.around(cwd or project.working_directory(), home))
+    return Here(env, paths.folders(env, home), project.around(cwd or project.working_directory(), home), Disk())
 
 
 def find_claude(at: Here, config: Config, named: str | None = None) -> Binary:
     # A measurement belongs to one binary, so where there are any, a shim is not taken on trust.
     wary = config.profile.require_verified or os.path.isdir(os.path.join(at.folders.state, "measured"))
-    return binary.find(named or config.profile.claude, at.env, at.folders, at.project.root, wary)
+    named = named or config.profile.claude
+    return at.disk.once(("claude", named, wary), lambda: binary.find(named, at.env, at.folders, at.project.root, wary))
 
 
 def config_dir(env: dict[str, str], at: Here) -> str:
@@ -79,7 +81,7 @@ def _sandbox(at: Here, env: dict[str, str], settings: Settings) -> Sandbox:
     if at.platform != process.PLATFORM:
         return Sandbox()  # a what-if, which no launch accepts
     if at.platform == "macos":
-        return sandbox.check_macos()
+        return at.disk.once("sandbox", sandbox.check_macos)
     # We run what we find, so a PATH that a repository sets is only looked at.
     given = list(settings.everywhere("env.PATH"))
     own = next((str(path) for path, layer in given if layer.scope not in REPOSITORY), env.get("PATH", os.defpath))
@@ -88,17 +90,20 @@ def _sandbox(at: Here, env: dict[str, str], settings: Settings) -> Sandbox:
             return shadow
     pinned = {name: settings.value(f"sandbox.{name}Path") for name in sandbox.PACKAGES}
     proc = settings.value("sandbox.enableWeakerNestedSandbox") is not True
-    return sandbox.check_linux({"PATH": own}, pinned, proc)
+    return at.disk.once(
+        ("sandbox", own, proc, *pinned.values()), lambda: sandbox.check_linux({"PATH": own}, pinned, proc)
+    )
 
 
 def host(at: Here, config: Config, users: Call, claude: Binary) -> Host:
     env, home, account = {**at.env, **config.profile.env}, at.folders.home, _account()
     folder = config_dir(env, at)
     whole = call([*config.profile.args, *users.args])
+    user, sources = account.pw_name if account else "", whole.last("--setting-sources")
     layers = [
-        *scopes.managed(at.platform, folder, account.pw_name if account else ""),
+        *at.disk.once(("managed", folder), lambda: scopes.managed(at.platform, folder, user)),
         *scopes.from_flags(whole, at.project.cwd, home),
-        *scopes.personal(at.project, folder, whole),
+        *at.disk.once(("personal", folder, sources), lambda: scopes.personal(at.project, folder, whole)),
     ]
     mine = [Layer("profile", source.file, source.table) for source in config.profile.sources]
     mine += config.profile.layers(at.project.root)
@@ -115,7 +120,7 @@ def host(at: Here, config: Config, users: Call, claude: Binary) -> Host:
         sandbox=_sandbox(at, env, settings),
         config_dir=folder,
         session=os.path.join(at.folders.state, "sessions", os.urandom(6).hex()),
-        disk=Disk(),
+        disk=at.disk,
         layers=tuple(layers),
         homes=(os.path.realpath(account.pw_dir),) if account and account.pw_dir not in (home, "/", "") else (),
         key_files=_key_files(env, layers + mine, home),

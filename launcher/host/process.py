@@ -1,13 +1,15 @@
 """Our own process: the environment it was given, and finding, running and becoming other programs."""
 
+import _signal  # type: ignore[import-not-found]  # `signal` takes a millisecond to wrap this in enums
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple, NoReturn
 
 from launcher import paths
 from launcher.errors import NotExecutable, NotFound
+from launcher.host import trial
+from launcher.lean_typing import NamedTuple, NoReturn
 
 PLATFORM = "macos" if sys.platform == "darwin" else "linux"
 
@@ -119,11 +121,10 @@ def capture(argv: Sequence[str], env: Mapping[str, str], timeout: float = 30, fe
 
 def become(argv: Sequence[str], env: Mapping[str, str]) -> NoReturn:
     """Replace the launcher with a program. This is the one place that does."""
-    import signal
-
+    trial.settle()
     # Python ignores these two, and an ignored signal would be inherited.
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
+    _signal.signal(_signal.SIGXFSZ, _signal.SIG_DFL)
     try:
         os.execve(argv[0], list(argv), env)
     except FileNotFoundError as error:

@@ -1,10 +1,9 @@
 """Whether Claude Code's sandbox can start here. It is tried at every launch, so the answer is never stale."""
 
 import os
-import select
 from collections.abc import Iterable, Mapping
 
-from launcher.host import process
+from launcher.host import process, trial
 from launcher.host.facts import Sandbox
 
 PACKAGES = {"bwrap": "bubblewrap", "socat": "socat"}
@@ -15,18 +14,6 @@ INSTALLERS = {
     "zypper": "sudo zypper install",
     "apk": "sudo apk add",
 }
-TRIAL = (
-    "--ro-bind",
-    "/",
-    "/",
-    "--dev",
-    "/dev",
-    "--unshare-user",
-    "--unshare-pid",
-    "--unshare-net",
-    "--die-with-parent",
-)
-TRIAL_SECONDS = 5
 
 
 def _kernel(name: str) -> str:
@@ -35,28 +22,6 @@ def _kernel(name: str) -> str:
             return file.read().strip()
     except OSError:
         return ""
-
-
-def _trial(argv: list[str]) -> str | None:
-    """What the program said if it failed. `subprocess` would cost more to import than this takes to run."""
-    reader, writer = os.pipe()
-    actions = [(os.POSIX_SPAWN_DUP2, writer, 1), (os.POSIX_SPAWN_DUP2, writer, 2)]
-    with open(reader, "rb", buffering=0) as pipe:
-        try:
-            pid = os.posix_spawn(argv[0], argv, {}, file_actions=actions)
-        except OSError as error:
-            return f"{argv[0]}: {error.strerror}"
-        finally:
-            os.close(writer)
-        said = b""
-        while len(said) < 4096 and select.select([pipe], [], [], TRIAL_SECONDS)[0]:
-            if not (more := pipe.read(4096)):
-                status = os.waitpid(pid, 0)[1]
-                return (said.decode(errors="replace").strip() or f"{argv[0]} failed") if status else None
-            said += more
-    os.kill(pid, 9)
-    os.waitpid(pid, 0)
-    return f"{argv[0]} did not finish"
 
 
 def why_blocked(said: str, release: str, apparmor: bool, container: bool) -> Sandbox:
@@ -96,16 +61,15 @@ def check_linux(env: Mapping[str, str], pinned: Mapping[str, str | None], proc: 
         command = next((line for tool, line in INSTALLERS.items() if any(process.on_path(tool, env))), None)
         fix = f"Run: {command or INSTALLERS['apt-get']} {' '.join(missing)}"
         return Sandbox("missing", f"{' and '.join(missing)} {'is' if len(missing) == 1 else 'are'} not installed", fix)
-    said = _trial([found["bwrap"], *TRIAL, *(("--proc", "/proc") if proc else ()), "/bin/sh", "-c", ":"])
+    said = trial.run([found["bwrap"], *trial.BWRAP, *(trial.WITH_PROC if proc else ()), *trial.NOTHING])
     if said is None:
         return Sandbox()
     container = any(os.path.exists(mark) for mark in ("/.dockerenv", "/run/.containerenv")) or "mount proc" in said
-    return why_blocked(
-        said, os.uname().release, _kernel("kernel/apparmor_restrict_unprivileged_userns") == "1", container
-    )
+    apparmor = _kernel("kernel/apparmor_restrict_unprivileged_userns") == "1"
+    return why_blocked(said, os.uname().release, apparmor, container)
 
 
 def check_macos() -> Sandbox:
-    said = _trial(["/usr/bin/sandbox-exec", "-p", "(version 1)(allow default)", "/usr/bin/true"])
+    said = trial.run(trial.MACOS)
     fix = "Start sbx-claude from a terminal that is not itself in a sandbox."
     return Sandbox("blocked", f"the macOS sandbox does not start ({said})", fix) if said else Sandbox()

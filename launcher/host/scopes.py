@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Iterator
-from typing import NoReturn
 
 from launcher import files, paths, shapes
 from launcher.arguments import Call
@@ -12,6 +11,7 @@ from launcher.config.keys import check_settings
 from launcher.errors import BadConfig
 from launcher.files import Table
 from launcher.host.facts import Project
+from launcher.lean_typing import NoReturn
 from launcher.settings import Layer, relocated
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from importlib import import_module
-from typing import TYPE_CHECKING, NamedTuple
 
 from launcher.case import Case
 from launcher.files import Table
 from launcher.findings import Finding
+from launcher.lean_typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from launcher.plan import Plan

@@ -1,12 +1,12 @@
 """A background session, in which strict settings cover `!`, with this terminal attached to it."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from launcher.case import Case
 from launcher.claude import variables
 from launcher.findings import Finding, prompts
 from launcher.findings.loosening import removal
+from launcher.lean_typing import TYPE_CHECKING
 from launcher.routes import Route, Setup
 
 if TYPE_CHECKING:

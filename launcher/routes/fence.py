@@ -12,18 +12,26 @@ from fnmatch import fnmatchcase
 from launcher import paths
 from launcher.case import Case, grants, read_denies
 from launcher.claude import locations
+from launcher.host.facts import Host
 
 COMFORTABLE = 300  # entries; each adds about 2 ms to every command
 MAX_BYTES = 80_000  # the mounts must fit in one argument of 128 KiB
 
 
+def around(case: Case) -> "Fence":
+    host = case.host
+    keep = frozenset([host.disk.real(host.temp), *(grant.path for grant in grants(case) if grant.access != "read")])
+    blocked = case.settings.value("permissions.blockReadsOutsideWorkingDirectories") is True
+    given = (keep, frozenset(read_denies(case)), blocked)
+    return host.disk.once(("fence", given, host.config_dir, host.env.get("PATH")), lambda: Fence(host, *given))
+
+
 class Fence:
-    def __init__(self, case: Case) -> None:
-        self._host = host = case.host
+    def __init__(self, host: Host, keep: frozenset[str], closed: frozenset[str], reads_blocked: bool) -> None:
+        """`keep` stays writable, and `closed` stays hidden."""
+        self._host, self._keep, self._closed = host, keep, closed
         self._disk = disk = host.disk
-        self._keep = {grant.path for grant in grants(case) if grant.access != "read"} | {disk.real(host.temp)}
         self._above = {ancestor for path in self._keep for ancestor in _ancestors(path)}
-        self._closed = set(read_denies(case))
         self._patterns = [path for path in self._closed if paths.is_glob(path)]
         self.deny_write: list[str] = []
         self.deny_read: list[str] = []
@@ -41,7 +49,7 @@ class Fence:
         self.gaps += [path for path in self.deny_write + self.deny_read if paths.is_glob(path)]
 
         self.size = len(self.deny_write) + len(self.allow_read)
-        if case.settings.value("permissions.blockReadsOutsideWorkingDirectories") is True:
+        if reads_blocked:
             # Bringing the home folder back would undo the block.
             needed = (host.config_dir, os.path.join(host.home, ".gitconfig"))
             self.allow_read = [

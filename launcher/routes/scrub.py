@@ -7,7 +7,7 @@ from launcher.claude import variables
 from launcher.findings import Finding, prompts
 from launcher.findings.loosening import removal
 from launcher.routes import Route, Setup
-from launcher.routes.fence import COMFORTABLE, Fence
+from launcher.routes.fence import COMFORTABLE, Fence, around
 from launcher.session.start import replace_launcher
 
 COSTS = (
@@ -31,7 +31,7 @@ def set_up(case: Case) -> Setup:
     settings = {"disableAgentView": True, "env": {variables.SCRUB: "1", variables.NO_AGENT_VIEW: "1"}}
     if case.host.platform != "linux":
         return Setup(settings)
-    fence = Fence(case)
+    fence = around(case)
     filesystem = {"denyWrite": fence.deny_write, "denyRead": fence.deny_read, "allowRead": fence.allow_read}
     return Setup(
         {**settings, "sandbox": {"filesystem": filesystem}}, tuple(_fence_findings(case, fence)), tuple(fence.links)

@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from launcher import arguments, files
 from launcher.claude import variables
 from launcher.host import process
+from launcher.lean_typing import NamedTuple
 
 
 class Job(NamedTuple):

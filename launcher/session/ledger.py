@@ -5,10 +5,10 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from launcher import files
 from launcher.host import process
+from launcher.lean_typing import NamedTuple
 
 RECORD = "record.json"
 LOCK_SECONDS = 5

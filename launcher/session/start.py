@@ -3,13 +3,13 @@
 import json
 import os
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NoReturn
 
 from launcher import files, findings, terminal
 from launcher.claude import variables, versions
 from launcher.errors import Unavailable
 from launcher.files import Table
 from launcher.host import process
+from launcher.lean_typing import TYPE_CHECKING, NoReturn
 from launcher.routes.common import COMMAND_ENV, SETTINGS
 from launcher.session import command_env, ledger, tidy, traces
 from launcher.session.ledger import Record

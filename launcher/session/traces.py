@@ -81,6 +81,12 @@ def remove_blocks(exclude: str, keep: int) -> None:
         files.rewrite(exclude, content)
 
 
+def _has_claudes_content(path: str) -> bool:
+    from hashlib import sha256
+
+    return sha256(files.peek(path)).hexdigest()[:32] in placeholders.CONTENT.get(os.path.basename(path), ())
+
+
 def remove_placeholder(path: str) -> None:
     """Remove it only if it is still as Claude Code made it."""
     name = os.path.basename(path)
@@ -91,5 +97,5 @@ def remove_placeholder(path: str) -> None:
                 os.rmdir(path)
         elif stat.S_ISREG(info.st_mode) and not _redirected(path):
             untouched = name in _WRITABLE or not info.st_mode & 0o222
-            if files.digest(files.peek(path)) in placeholders.CONTENT.get(name, ()) if info.st_size else untouched:
+            if _has_claudes_content(path) if info.st_size else untouched:
                 os.unlink(path)

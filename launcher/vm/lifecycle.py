@@ -12,7 +12,7 @@ from launcher import files, terminal
 from launcher.claude import versions
 from launcher.errors import Unavailable
 from launcher.files import Table
-from launcher.host import sandbox
+from launcher.host import trial
 from launcher.host.facts import GuestFacts, Host, Sandbox
 from launcher.plan import Plan
 from launcher.vm import backends
@@ -101,13 +101,13 @@ def _set_up(backend: Backend, instance: str, guest: Guest, host: Host) -> None:
         f"getent passwd {os.getuid()} >/dev/null || echo {quote(user)} >>/etc/passwd",
         f"umask 022; mkdir -p {os.path.dirname(layout.MANAGED)} && {put(layout.MANAGED, json.dumps(guest.managed))}",
     ]
-    trial = join(
-        ["bwrap", *sandbox.TRIAL, "--proc", "/proc", "/bin/sh", "-c", "command -v socat >/dev/null || echo no socat"]
+    sandbox = join(
+        ["bwrap", *trial.BWRAP, *trial.WITH_PROC, "sh", "-c", "command -v socat >/dev/null || echo no socat"]
     )
     as_user = [
         f"set -e; umask 077; export HOME={layout.HOME}; mkdir -p {layout.RUNTIME}/sessions $HOME/.claude",
         "version=$(claude --version)",
-        f"said=$({trial} 2>&1) || said=${{said:-it failed}}",
+        f"said=$({sandbox} 2>&1) || said=${{said:-it failed}}",
         f"""printf '%s\\n' {_setup_digest(guest, host)} "$(echo $version)" "$(echo $said)" >{READY}""",
     ]
     for lines, root in ((as_root, True), (as_user, False)):

@@ -31,6 +31,18 @@ def test_pythons_habits_are_not_inherited(world, claude):
     assert claude.env["LC_CTYPE"] == "C"
 
 
+@pytest.mark.parametrize("args", [[], ["mcp", "list"]])
+def test_claude_code_inherits_no_child(world, args):
+    children = 'read -r found </proc/$$/task/$$/children; echo "2.1.358 (Claude Code)$found"'
+    world.write(f"{BIN}/claude", f"#!/bin/sh\n{children}\n", 0o755)
+    assert world.launch(*args).stdout == "2.1.358 (Claude Code)\n"
+
+
+def test_a_parent_that_ignores_sigchld(world, claude):
+    assert world.run("env", "--ignore-signal=CHLD", "sbx-claude").returncode == 0
+    assert claude.env["SBX_CLAUDE_VERDICT"] == "contained"
+
+
 def test_two_settings_flags_become_one_with_the_last_ones_keys(world, claude):
     world.write("mine.json", {"model": "opus", "env": {"TOKEN": "hunter2"}})
     world.launch("--settings", '{"theme": "light"}', "--settings=mine.json")
@@ -138,4 +150,13 @@ def test_a_warm_launch_asks_no_version_and_imports_nothing_heavy(world, claude):
     imported = world.launch(env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     modules = {line.rpartition("|")[2].strip() for line in imported.splitlines()}
     assert claude.times_asked == 1 and "launcher.plan" in modules
-    assert not modules & {"prompt_toolkit", "psutil", "subprocess", "argparse", "dataclasses", "pathlib", "hashlib"}
+    assert not modules & {
+        "prompt_toolkit",
+        "psutil",
+        "subprocess",
+        "argparse",
+        "dataclasses",
+        "pathlib",
+        "hashlib",
+        "typing",
+    }
