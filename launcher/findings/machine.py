@@ -7,6 +7,8 @@ from launcher.claude import locations
 from launcher.findings import Finding
 from launcher.settings import MANAGED
 
+SANDBOX_IDS = {"missing": "sandbox-missing", "blocked": "sandbox-blocked", "shadowed": "sandbox-shadowed"}
+
 
 def version_unknown(case: Case) -> Iterator[Finding]:
     claude = case.host.claude
@@ -19,9 +21,8 @@ def version_unknown(case: Case) -> Iterator[Finding]:
 
 def sandbox_unavailable(case: Case) -> Iterator[Finding]:
     state, detail, fix = case.host.sandbox
-    ids = {"missing": "sandbox-missing", "blocked": "sandbox-blocked", "shadowed": "sandbox-shadowed"}
-    if state in ids:
-        yield Finding(ids[state], "uncontained", f"The sandbox cannot be relied on: {detail}", fix)
+    if state in SANDBOX_IDS:
+        yield Finding(SANDBOX_IDS[state], "uncontained", f"The sandbox cannot be relied on: {detail}", fix)
 
 
 def managed_unreadable(case: Case) -> Iterator[Finding]:

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+from functools import partial
 
 from launcher import files, paths
 from launcher.arguments import Call, call
@@ -54,7 +55,14 @@ def find_claude(at: Here, config: Config, named: str | None = None) -> Binary:
     # A measurement belongs to one binary, so where there are any, a shim is not taken on trust.
     wary = config.profile.require_verified or os.path.isdir(os.path.join(at.folders.state, "measured"))
     named = named or config.profile.claude
-    return at.disk.once(("claude", named, wary), lambda: binary.find(named, at.env, at.folders, at.project.root, wary))
+
+    def find(wary: bool) -> Binary:
+        search = partial(binary.find, named, at.env, at.folders, at.project.root, wary)
+        return at.disk.once(("claude", named, wary), search)
+
+    # Nor is a launch refused for a version that may have been updated behind a shim.
+    found = find(wary)
+    return find(True) if found.version and found.version < config.profile.min_version else found
 
 
 def config_dir(env: dict[str, str], at: Here) -> str:

@@ -137,6 +137,9 @@ def test_no_cache_makes_a_verdict_stale(world, claude):
     assert verdict("--profile", "mine") == "uncontained"
     world.profile("mine", 'route = "scrub" ')
     assert verdict("--profile", "mine") == "contained"
+    world.profile("newer", 'min_version = "2.1.400"')
+    claude.install("2.1.400", "/srv/real/claude")
+    assert world.launch("--profile", "newer").returncode == 0
     world.settings(user={"permissions": {"additionalDirectories": ["~"]}})
     assert verdict() == "partial"
     world.hide("bwrap")

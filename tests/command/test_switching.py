@@ -1,8 +1,10 @@
 import json
 import plistlib
+import re
 
 import pytest
 
+from tests.harness import docs
 from tests.harness.world import HOME, POLICY
 
 
@@ -38,6 +40,12 @@ def test_the_picker_previews_the_verdict(world, claude):
     screen.send("\r")
     assert screen.status() == 0 and world.explain()["profile"] == "direct"
     assert world.launch("sbx", "use").returncode == 2
+
+
+@pytest.mark.parametrize("command", ["explain", "verify", "doctor", "ps", "profiles"])
+def test_json_has_the_documented_fields(world, claude, command):
+    row = re.search(rf"^\| `{command}` \|(.*)", docs.section("commands", "JSON"), re.MULTILINE)[1]
+    assert set(re.findall(r"`(\w+)`", row)) == set(world.json(command))
 
 
 def test_new(world, claude):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.harness import docs
 from tests.harness.world import BIN, HOME, PROJECT
 
 
@@ -35,8 +36,7 @@ def test_ps(each_build):
 
 
 def test_the_documented_status_line(real, route):
-    line = 'echo "$SBX_CLAUDE_PROFILE · $SBX_CLAUDE_ROUTE · ${SBX_CLAUDE_VERDICT:-not contained}"'
-    real.settings(user={"statusLine": {"type": "command", "command": line}})
+    real.settings(user=docs.blocks("commands", "json")[0])
     assert real.session(*route).wait(f"{route[1]} · {route[1]} · contained")
 
 

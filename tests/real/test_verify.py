@@ -1,8 +1,10 @@
 """`sbx verify` on the real binary."""
 
+import re
+
 import pytest
 
-from tests.harness import tools
+from tests.harness import docs, tools
 from tests.harness.world import BIN, HOME, POLICY, STATE, wait_until
 
 NOTHING = {"project": True, "files": False, "credentials": False, "key": False, "network": False}
@@ -52,11 +54,11 @@ def test_both_routes_pass_and_leave_nothing(each_build, route):
     assert world.explain(*route)["basis"] == "rules"
 
 
-def test_the_table(real):
+def test_the_readme_has_its_real_output(real):
     done = real.launch("sbx", "verify")
     assert done.returncode == 0 and "typing the probe" in done.stderr
-    assert ["write", "outside", "it", "no", "no", "YES", "YES"] in [line.split() for line in done.stdout.splitlines()]
-    assert "server" in done.stdout
+    shown = re.sub(r"\d+\.\d+\.\d+", tools.NEWEST, docs.blocks("README", "console")[0])
+    assert shown == f"$ sbx-claude sbx verify\n{done.stdout}"
 
 
 def test_direct_fails(real):
