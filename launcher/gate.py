@@ -1,17 +1,12 @@
 """Between the plan and the start: stay silent, warn, or refuse."""
 
-import os
 from collections.abc import Iterator
-from contextlib import suppress
 
-from launcher import files, findings, plan, terminal
+from launcher import findings, plan, seen, terminal
 from launcher.arguments import Call
-from launcher.claude import schema
 from launcher.findings import Finding
 from launcher.plan import Plan
 
-# These are said at every launch; the others once.
-ALWAYS_SAID = ("mode-conflict", "repository-untrusted")
 SHOWN = 6
 HEADLINES = {
     "partial": "is only partly contained",
@@ -58,18 +53,10 @@ def describe(made: Plan, listed: list[Finding]) -> Iterator[str]:
         yield f"    fix: {finding.fix}"
 
 
-def _seen_mark(made: Plan, name: str) -> str:
-    return os.path.join(made.case.host.folders.state, "seen", name)
-
-
-def _answer_mark(made: Plan) -> str:
+def _question(made: Plan) -> object:
+    """What a remembered answer is the answer to."""
     exits = [[finding.id, finding.message, finding.source] for finding in findings.exits(made.findings)]
-    return _seen_mark(made, files.digest([made.case.host.project.root, made.route, sorted(exits)]))
-
-
-def _mark(path: str) -> None:
-    with suppress(OSError):
-        files.write(path, "")
+    return [made.case.host.project.root, made.route, sorted(exits)]
 
 
 def alternative(made: Plan, users: Call) -> Plan | None:
@@ -89,7 +76,7 @@ def decide(made: Plan, users: Call) -> tuple[str, Plan]:
     if (step := action(made)) != "warn":
         return "none" if step == "start" else "refused", made
     open_exits, rememberable = unexcused(made), made.verdict == "partial"
-    if rememberable and os.path.exists(_answer_mark(made)):
+    if rememberable and seen.has(made.case.host, _question(made)):
         return "remembered", made
     if not terminal.descriptors(piped_input=made.case.kind != "print"):
         terminal.say(summary(made))
@@ -112,7 +99,7 @@ def decide(made: Plan, users: Call) -> tuple[str, Plan]:
         options["r"] = f"take the {other.route} route instead{where}, which contains it"
     answer = dialogs.ask([*lines, "Start?"], {**options, "n": "do not start"}, enter="n", escape="n")
     if answer == "a":
-        _mark(_answer_mark(made))
+        seen.mark(made.case.host, _question(made))
     if answer == "r" and other:
         return "rerouted", other
     return {"y": "yes", "a": "always"}.get(answer, "declined"), made
@@ -123,19 +110,3 @@ def refusal(made: Plan) -> str:
     by = policy.file if policy.on_uncontained == "refuse" else f"the profile {made.case.config.profile.name}"
     reason = f"refused: {made.refusal}." if made.refusal else f"refused by {by}: {summary(made)}"
     return f"{reason} {policy.help}".rstrip()
-
-
-def say_notes(made: Plan) -> None:
-    """What the user should hear although nothing is wrong. None of it waits for an answer."""
-    for finding in made.findings:
-        mark = ""
-        if finding.id == "route-cost":
-            mark = _seen_mark(made, f"route-{made.route}")
-        elif (finding.id, finding.key) == ("key-ignored", schema.DOMAINS):
-            domains = plan.repository_domains(made.case.host.layers)
-            if set(domains) - set(made.case.config.trust.domains):
-                mark = _seen_mark(made, files.digest([finding.file, domains]))
-        if finding.id in ALWAYS_SAID or (mark and not os.path.exists(mark)):
-            terminal.say(f"{finding.message}. {finding.fix}")
-            if mark:
-                _mark(mark)

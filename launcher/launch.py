@@ -2,7 +2,7 @@
 
 import os
 
-from launcher import gate, log, measurements, plan, routes
+from launcher import gate, log, measurements, notices, plan, routes
 from launcher.arguments import Call
 from launcher.errors import NotExecutable, Refused
 from launcher.host import binary, gather, process, scopes
@@ -37,7 +37,7 @@ def complete(made: Plan) -> Plan:
         from launcher.vm import session
 
         return made.adding(*session.judge_attach(made))
-    from launcher import running
+    from launcher.session import running
 
     return made.adding(*running.judge_attach(made.case))
 
@@ -91,9 +91,7 @@ def launch(profile: str | None, users: Call, named: str | None = None) -> int:
         raise NotExecutable(binary.CALLED_BACK)
     at = gather.here()
     if start.depth(at.env) >= start.MAX_DEPTH:
-        raise NotExecutable(
-            "`claude` keeps starting this launcher again; `sbx-claude sbx doctor` lists each one on PATH"
-        )
+        raise NotExecutable("`claude` keeps starting this launcher; `sbx-claude sbx doctor` lists each one on PATH")
     config = at.config(profile)
     if users.kind(None) != "manage":  # a bad --settings is reported before even `claude --version` has run
         list(scopes.from_flags(users, at.project.cwd, at.folders.home))
@@ -104,6 +102,6 @@ def launch(profile: str | None, users: Call, named: str | None = None) -> int:
     if made.route == "vm" and not made.refusal:
         made = with_guest(made, users)
     made = _admit(made, users)
-    gate.say_notes(made)
+    notices.say(made)
     tidy.tidy(at.folders.state)
     return routes.get(made.route).start(made)

@@ -1,8 +1,8 @@
 """The plan of a launch: its route, command, environment, settings and verdict. Making one reads and changes nothing."""
 
 import os
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 
 from launcher import arguments, findings, routes, shapes
 from launcher.arguments import Call
@@ -150,50 +150,49 @@ def _refusal(case: Case, route: str) -> str:
     return ""
 
 
+def _on_route(case: Case, name: str) -> Plan:
+    """With what that route finds, apart from what every route would."""
+    route = routes.get(name)
+    setup = route.set_up(case)
+    routed = _with_layer(case, setup.settings)._replace(route=name)
+    return Plan(routed, "", (*setup.findings, *judge(routed, route.judge)), setup)
+
+
+def _choose(case: Case, on_route: Callable[[str], Plan]) -> tuple[str, str]:
+    """The route of an interactive session, and why."""
+    name, why = case.config.profile.route, f"the profile {case.config.profile.name} names it"
+    if name == "auto":
+        name, why = auto.choose(case, lambda route: list(on_route(route).findings))
+    return ("background", "--bg asks for it") if case.call.detached and name != "vm" else (name, why)
+
+
+def _on_host(case: Case, name: str, why: str, on_route: Callable[[str], Plan]) -> Plan:
+    # Without a prompt no route is needed, unless settings force the scrub variable, which then needs its fence.
+    if case.kind != "session" and not (name == "scrub" and case.scrubbed):
+        name = "direct"
+        why = "there is no `!` prompt, so the strict settings are enough" if case.kind == "print" else why
+    plan = on_route(name)._replace(why=why)
+    plan = plan.adding(*judge(plan.case, *RULES, prompts.elsewhere))
+    last_resort = case.kind == "session" and name == "direct" != case.config.profile.route
+    # Say what stands in the way of the route that `auto` would have taken.
+    return plan.adding(*on_route("background").findings) if last_resort and plan.verdict != "contained" else plan
+
+
 def make(host: Host, config: Config, users: Call) -> Plan:
     base = base_case(host, config, users)
     in_guest = base.kind == "attach" and config.profile.route == "vm"
     if base.kind in ("manage", "attach", *prompts.UNCOVERED) and not in_guest:
         return _subcommand(base)
     case = _with_layer(base, common.settings(base))
-
-    @cache
-    def on_route(name: str) -> Plan:
-        route = routes.get(name)
-        setup = route.set_up(case)
-        routed = _with_layer(case, setup.settings)._replace(route=name)
-        return Plan(routed, "", (*setup.findings, *judge(routed, route.judge)), setup)
-
-    name, why = config.profile.route, f"the profile {config.profile.name} names it"
-    if name == "auto":
-        name, why = auto.choose(case, lambda route: list(on_route(route).findings))
-    if case.call.detached and name != "vm":
-        name, why = "background", "--bg asks for it"
-    chosen = name
+    on_route = cache(partial(_on_route, case))
+    name, why = _choose(case, on_route)
     if name == "vm":
         from launcher.vm import planning
 
-        plan = planning.plan_guest(base, users)
-        if plan.guest and plan.inner:
-            why += f"; {plan.guest.backend} runs it, with the {plan.inner.route} route inside"
+        plan = planning.plan_guest(base, users, why)
     else:
-        if case.kind != "session" and not (name == "scrub" and case.scrubbed):
-            name, why = (
-                "direct",
-                "there is no `!` prompt, so the strict settings are enough" if case.kind == "print" else why,
-            )
-        plan = on_route(name)
-        plan = plan.adding(*judge(plan.case, *RULES, prompts.elsewhere))
-        if (
-            name == "direct" == chosen != config.profile.route
-            and case.kind == "session"
-            and plan.verdict != "contained"
-        ):
-            # Say what stands in the way of the route that `auto` would have taken.
-            plan = plan.adding(*on_route("background").findings)
-    return plan._replace(why=why, interactive_route=chosen, refusal=_refusal(base, chosen)).adding(
-        *_route_notes(plan.case)
-    )
+        plan = _on_host(case, name, why, on_route)
+    return plan._replace(interactive_route=name, refusal=_refusal(base, name)).adding(*_route_notes(plan.case))
 
 
 def _subcommand(case: Case) -> Plan:

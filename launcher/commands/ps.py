@@ -2,10 +2,11 @@
 
 from argparse import Namespace
 
-from launcher import arguments, census, findings, launch, terminal
+from launcher import arguments, findings, launch, terminal
 from launcher.commands import Parser, print_json
 from launcher.files import Table
 from launcher.host import gather
+from launcher.session import census
 
 
 def configure(parser: Parser) -> None:

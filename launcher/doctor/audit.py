@@ -10,6 +10,8 @@ from launcher.doctor import Check
 from launcher.routes.auto import named_mode
 from launcher.settings import MANAGED, Layer
 
+SCRIPT_RUNNERS = ("make", "npm", "sh", "bash")
+
 # A hit is a message, a fix, a file and a key.
 Hits = Iterator[tuple[str, str, str, str]]
 
@@ -45,12 +47,9 @@ def scrub_variable(case: Case) -> Hits:
     )
     for value, file in _variable(case, variables.SCRUB):
         if variables.is_on(value):
-            yield (
-                f"The scrub variable alone {effect}",
-                "Remove it; the launcher sets it with a fence.",
-                file,
-                f"env.{variables.SCRUB}",
-            )
+            message = f"The scrub variable alone {effect}"
+            fix = "Remove it; the launcher sets it with a fence."
+            yield message, fix, file, f"env.{variables.SCRUB}"
 
 
 def block_overruled(case: Case) -> Hits:
@@ -70,19 +69,10 @@ def excluded_commands(case: Case) -> Hits:
         message = f"`{command}` gets no limit on files or network wherever the entry applies"
         if words[0].startswith("unshare"):
             message = f"`{command}` has no effect: unshare is never excluded"
-        elif any("/" in word and not word.startswith("/") for word in words) or words[0] in (
-            "make",
-            "npm",
-            "sh",
-            "bash",
-        ):
+        elif words[0] in SCRIPT_RUNNERS or any("/" in word and not word.startswith("/") for word in words):
             message += ", and the script that it runs can be edited first"
-        yield (
-            message,
-            "Remove the entry, or grant only the paths and domains that it needs.",
-            layer.file,
-            "sandbox.excludedCommands",
-        )
+        fix = "Remove the entry, or grant only the paths and domains that it needs."
+        yield message, fix, layer.file, "sandbox.excludedCommands"
 
 
 def nested_namespaces(case: Case) -> Hits:
@@ -90,24 +80,17 @@ def nested_namespaces(case: Case) -> Hits:
     for value, layer in _values(case, key := "sandbox.allowNestedUserNamespaces"):
         if value is True:
             fix = "Narrower choices: exclude `podman *`, or start Chromium with --no-sandbox. Each gives up another boundary."
-            yield (
-                "Any command can get around the file protections, and this alone does not mend rootless podman",
-                fix,
-                layer.file,
-                key,
-            )
+            message = "Any command can get around the file protections, and this alone does not mend rootless podman"
+            yield message, fix, layer.file, key
 
 
 def auto_allow(case: Case) -> Hits:
     """autoAllowBashIfSandboxed is not relied on in auto mode"""
     for value, layer in _values(case, key := "sandbox.autoAllowBashIfSandboxed"):
         if value is True and _in_auto_mode(case):
-            yield (
-                "This approves nothing in auto mode",
-                'Set permissions.defaultMode to "default" to use it.',
-                layer.file,
-                key,
-            )
+            message = "This approves nothing in auto mode"
+            fix = 'Set permissions.defaultMode to "default" to use it.'
+            yield message, fix, layer.file, key
 
 
 def auto_mode_disabled(case: Case) -> Hits:
@@ -126,24 +109,17 @@ def broad_allow_rules(case: Case) -> Hits:
     for rule, layer in _entries(case, "permissions.allow"):
         if rule in ("Bash", "Bash(*)", "Bash(:*)"):
             message = f"{rule} approves every command, and auto mode drops it"
-            yield (
-                message,
-                "Allow single commands; use deny rules for what must never run.",
-                layer.file,
-                "permissions.allow",
-            )
+            fix = "Allow single commands; use deny rules for what must never run."
+            yield message, fix, layer.file, "permissions.allow"
 
 
 def review_trust(case: Case) -> Hits:
     """The trust prompt of ultrareview is on"""
     for value, file in _variable(case, variables.NO_REVIEW_TRUST):
         if variables.is_on(value):
-            yield (
-                "This removes a trust prompt that is meant for untrusted code",
-                "Remove it.",
-                file,
-                f"env.{variables.NO_REVIEW_TRUST}",
-            )
+            message = "This removes a trust prompt that is meant for untrusted code"
+            fix = "Remove it."
+            yield message, fix, file, f"env.{variables.NO_REVIEW_TRUST}"
 
 
 def broad_domains(case: Case) -> Hits:
@@ -161,10 +137,9 @@ def unsandboxable_tools(case: Case) -> Hits:
     advice = {
         ("Dockerfile", "compose.yaml", "docker-compose.yml"): "docker does not work in the sandbox",
         ("jest.config.js", "jest.config.ts"): "jest needs --no-watchman in the sandbox",
-        ("go.mod", "main.tf")
-        if case.host.platform == "macos"
-        else (): "Go programs (gh, gcloud, terraform) fail TLS in the macOS sandbox",
     }
+    if case.host.platform == "macos":
+        advice["go.mod", "main.tf"] = "Go programs (gh, gcloud, terraform) fail TLS in the macOS sandbox"
     for names, message in advice.items():
         for path in filter(case.host.disk.exists, (f"{case.host.project.root}/{name}" for name in names)):
             yield message, "Run it in another terminal rather than excluding it.", path, ""
@@ -176,34 +151,24 @@ def updates(case: Case) -> Hits:
     if not frozen:
         channel = case.settings.value("autoUpdatesChannel") or "latest"
         message = f"Claude Code updates itself on the {channel} channel, and a release can move the boundary"
-        yield (
-            message,
-            "Set require_verified = true, or run `sbx-claude sbx verify` after updates.",
-            "",
-            "require_verified",
-        )
+        fix = "Set require_verified = true, or run `sbx-claude sbx verify` after updates."
+        yield message, fix, "", "require_verified"
 
 
 def config_directory(case: Case) -> Hits:
     """The config directory does not hide the login"""
     for _, file in _variable(case, variables.CONFIG_DIR) if case.host.platform == "macos" else ():
-        yield (
-            "On macOS, setting this looks like a logout, even to its default",
-            "Unset it, or log in again.",
-            file,
-            variables.CONFIG_DIR,
-        )
+        message = "On macOS, setting this looks like a logout, even to its default"
+        fix = "Unset it, or log in again."
+        yield message, fix, file, variables.CONFIG_DIR
 
 
 def shell_prefix(case: Case) -> Hits:
     """No shell prefix stands in for a sandbox"""
     for _, file in _variable(case, name := "CLAUDE_CODE_SHELL_PREFIX"):
-        yield (
-            "This wraps `!`, hooks and MCP servers, but not agent view's jobs",
-            "Do not rely on it to contain them.",
-            file,
-            f"env.{name}",
-        )
+        message = "This wraps `!`, hooks and MCP servers, but not agent view's jobs"
+        fix = "Do not rely on it to contain them."
+        yield message, fix, file, f"env.{name}"
 
 
 AUDITS: tuple[Callable[[Case], Hits], ...] = (

@@ -37,7 +37,7 @@ def _undeclared(case: Case, grant: Grant, working: list[str]) -> Finding | None:
         return None
     if any(paths.within(grant.path, folder) for folder in working):
         return None
-    fix = removal(grant.layer, "that path").rstrip(".") + ", or grant it in a profile."
+    fix = removal(grant.layer, "that path", otherwise="grant it in a profile")
     message = f"Commands can write {case.short(grant.path)}, outside the project"
     return Finding("write-granted", "partial", message, fix, opens=("files",))
 
@@ -60,9 +60,8 @@ def reopened_stores(case: Case) -> Iterator[Finding]:
         source = next(source for source in case.config.profile.sources if name in source.table.get("reopen", ()))
         message = f"Commands can read the {name} credentials"
         fix = "Remove it from `reopen`."
-        yield Finding(
-            "store-reopened", "partial", message, fix, source.file, "reopen", ("credentials",), True, source.by_root
-        )
+        finding = Finding("store-reopened", "partial", message, fix, source.file, "reopen", ("credentials",))
+        yield finding._replace(declared=True, by_root=source.by_root)
 
 
 def policy_reopened(case: Case) -> Iterator[Finding]:

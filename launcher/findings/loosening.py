@@ -9,10 +9,9 @@ from launcher.findings import Finding
 from launcher.settings import MANAGED, Layer
 
 
-def removal(layer: Layer | None, what: str = "that key") -> str:
-    if layer and layer.scope in (*MANAGED, "policy"):
-        return f"Ask the administrator to remove {what}."
-    return f"Remove {what}."
+def removal(layer: Layer | None, what: str = "that key", otherwise: str = "") -> str:
+    verb = "Ask the administrator to remove" if layer and layer.scope in (*MANAGED, "policy") else "Remove"
+    return f"{verb} {what}, or {otherwise}." if otherwise else f"{verb} {what}."
 
 
 def _counts(case: Case, key: str, platform: str = "") -> bool:
@@ -37,18 +36,16 @@ def platform_left_out(case: Case) -> Iterator[Finding]:
     needed = {"linux": {"linux", "wsl"} if "WSL_DISTRO_NAME" in case.host.env else {"linux"}, "macos": {"macos"}}
     for platforms, layer in case.settings.everywhere(key):
         if layer.scope in MANAGED and not layer.rejected and not needed[case.host.platform] <= set(platforms):
-            yield Finding("sandbox-off", "uncontained", "The sandbox is off on this platform", removal(layer)).at(
-                layer, key
-            )
+            message = "The sandbox is off on this platform"
+            yield Finding("sandbox-off", "uncontained", message, removal(layer)).at(layer, key)
 
 
 def loose_scalars(case: Case) -> Iterator[Finding]:
     for key, (loose, platform, opens, allows) in schema.LOOSE_SCALARS.items():
         value, layer = case.settings.winner(key)
         if value == loose and _counts(case, key, platform):
-            yield Finding("loose-setting", "partial", f"Commands can {allows}", removal(layer), opens=opens).at(
-                layer, key
-            )
+            message = f"Commands can {allows}"
+            yield Finding("loose-setting", "partial", message, removal(layer), opens=opens).at(layer, key)
 
 
 def open_network(case: Case) -> Iterator[Finding]:

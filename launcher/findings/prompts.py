@@ -49,5 +49,5 @@ def scrub_forced(case: Case) -> Iterator[Finding]:
     if case.scrubbed:
         layer = case.variable(variables.SCRUB)[1]
         message = "The scrub variable is on without the write fence, which makes the home folder writable"
-        fix = removal(layer).rstrip(".") + ", or use the scrub route."
+        fix = removal(layer, otherwise="use the scrub route")
         yield Finding("scrub-unfenced", "uncontained", message, fix).at(layer, f"env.{variables.SCRUB}")

@@ -30,7 +30,7 @@ def judge(case: Case) -> Iterator[Finding]:
         disabled, layer = case.is_on(variables.NO_AGENT_VIEW), case.variable(variables.NO_AGENT_VIEW)[1]
         key = f"env.{variables.NO_AGENT_VIEW}"
     if disabled:
-        fix = removal(layer).rstrip(".") + ", or use the vm route."
+        fix = removal(layer, otherwise="use the vm route")
         yield Finding("background-disabled", "uncontained", "Background sessions are turned off", fix).at(layer, key)
 
 

@@ -47,7 +47,7 @@ def judge(case: Case) -> Iterator[Finding]:
     elif not case.scrubbed:
         layer = case.variable(variables.SCRUB)[1]
         message = "The scrub variable is turned off, so `!` runs outside the sandbox"
-        fix = removal(layer).rstrip(".") + ", or use the background route."
+        fix = removal(layer, otherwise="use the background route")
         yield Finding("scrub-disabled", "uncontained", message, fix).at(layer, f"env.{variables.SCRUB}")
     if case.kind == "session":
         yield from prompts.agent_view_open(case)

@@ -6,12 +6,12 @@ import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 
-from launcher import files, findings, running
+from launcher import findings, seen
 from launcher.claude import versions
 from launcher.errors import Refused, Unavailable
-from launcher.host import process
+from launcher.host import global_state, process
 from launcher.plan import Plan
-from launcher.session import conversations, foreground, inheritance, jobs, start
+from launcher.session import conversations, foreground, inheritance, jobs, running, start
 from launcher.session.attach import attach, ending_on_signals
 
 START_SECONDS = 120  # it may be reading a slow pipe
@@ -49,19 +49,18 @@ class ThisMachine(foreground.Place):
 def _confirm_trust(plan: Plan) -> None:
     """Older releases start a background session, and the project's hooks, without asking about the folder."""
     host = plan.case.host
-    if (host.claude.version or ()) >= versions.BACKGROUND_ASKS_FOR_TRUST or running.is_trusted(host):
+    subject, asks_itself = (
+        ["folder", host.project.root],
+        (host.claude.version or ()) >= versions.BACKGROUND_ASKS_FOR_TRUST,
+    )
+    if asks_itself or global_state.is_trusted(host) or seen.has(host, subject):
         return
-    mark = os.path.join(host.folders.state, "seen", files.digest(["folder", host.project.root]))
-    if not os.path.exists(mark):
-        from launcher import dialogs
+    from launcher import dialogs
 
-        question = [
-            f"Do you trust {host.project.root}?",
-            "Claude Code will run its hooks and can read and edit its files.",
-        ]
-        if not dialogs.confirm(question):
-            raise Refused("the folder was not trusted")
-        files.write(mark, "")
+    question = [f"Do you trust {host.project.root}?", "Claude Code will run its hooks and can read and edit its files."]
+    if not dialogs.confirm(question):
+        raise Refused("the folder was not trusted")
+    seen.mark(host, subject)
 
 
 def start_background(plan: Plan) -> int:

@@ -85,7 +85,6 @@ def _enclosed(finding: Finding) -> Finding:
 
 def _about_the_guest(case: Case, described: Guest) -> Iterator[Finding]:
     kind = backends.kind(described.backend)
-    source = case.config.profile.source_of("vm")
     writable = [
         path for path in guest.host_run_folders(case) + guest.host_run_files(case) if path not in described.protected
     ]
@@ -93,28 +92,19 @@ def _about_the_guest(case: Case, described: Guest) -> Iterator[Finding]:
     names = ", ".join(dict.fromkeys(os.path.relpath(path, case.host.project.root) for path in writable))
     message = f"Hooks, MCP servers and file tools in the guest can write what the host later runs: {names}, and any other project file"
     yield Finding("guest-writable", "note", message, "Read the diff before running the project on the host.")
-    if limits := kind.limits:
-        yield Finding(
-            "guest-limits",
-            "note",
-            f"With {described.backend}: {limits}",
-            "Choose another [vm] backend if that matters.",
-        )
+    if kind.limits:
+        fix = "Choose another [vm] backend if that matters."
+        yield Finding("guest-limits", "note", f"With {described.backend}: {kind.limits}", fix)
+
+
+def _shared_stores(case: Case, described: Guest) -> Iterator[Finding]:
+    source = case.config.profile.source_of("vm")
     for name, path in guest.shared_stores(case, described.shares):
         if path not in case.host.key_files:
             message, fix = f"The guest is given {case.short(path)} ({name})", "Share a narrower folder."
             named = any(paths.overlap(path, m.path) and m.path != case.host.project.root for m in described.shares)
-            yield Finding(
-                "store-granted",
-                "partial",
-                message,
-                fix,
-                source.file,
-                "vm.mounts",
-                ("credentials",),
-                named,
-                source.by_root,
-            )
+            finding = Finding("store-granted", "partial", message, fix, source.file, "vm.mounts", ("credentials",))
+            yield finding._replace(declared=named, by_root=source.by_root)
 
 
 def _check_directories(case: Case, described: Guest) -> None:
@@ -140,21 +130,22 @@ def _inner_plan(case: Case, described: Guest, users: Call) -> Plan:
     return inner if host.sandbox.state == "ok" else plan.with_setting(inner, "sandbox.enabled", False)
 
 
-def plan_guest(base: Case, users: Call) -> Plan:
+def plan_guest(base: Case, users: Call, why: str) -> Plan:
     case = base._replace(route="vm")
     try:
         described = guest.describe(case, carry.managed_settings(case))
         _check_directories(case, described)
     except Failure as failure:
         # `explain` and `doctor` still have to work; a launch raises it.
-        return Plan(case, "", failure=failure).adding(
-            Finding("vm-unavailable", "unknown", str(failure), "See `sbx-claude sbx doctor`.")
-        )
+        finding = Finding("vm-unavailable", "unknown", str(failure), "See `sbx-claude sbx doctor`.")
+        return Plan(case, why, (finding,), failure=failure)
     inner = _inner_plan(case, described, users)
     found = [_enclosed(finding) for finding in inner.findings if finding.id not in NOT_FROM_INSIDE]
     if inner.verdict == "uncontained" and not findings.exits(found):
         found.append(OPEN_INSIDE)
     on_host = plan.judge(case, machine.managed_unreadable, machine.policy_helper, machine.windows_policy)
+    on_host += (*_about_the_guest(case, described), *_shared_stores(case, described))
     if not described.options.get("image"):
         on_host += machine.version_unknown(case)
-    return Plan(case, "", inner=inner, guest=described).adding(*found, *on_host, *_about_the_guest(case, described))
+    why += f"; {described.backend} runs it, with the {inner.route} route inside"
+    return Plan(case, why, inner=inner, guest=described).adding(*found, *on_host)

@@ -11,14 +11,14 @@ from contextlib import suppress
 from shlex import join, quote
 from types import FrameType
 
-from launcher import files, paths, running, shapes
+from launcher import files, paths, shapes
 from launcher.data import shipped
 from launcher.errors import Failure, Unavailable
 from launcher.findings import Finding
-from launcher.host import gather, process
+from launcher.host import gather, global_state, process
 from launcher.plan import Plan
 from launcher.routes.common import COMMAND_ENV, SETTINGS
-from launcher.session import command_env, conversations, foreground, inheritance, jobs, ledger, start, tidy
+from launcher.session import command_env, conversations, foreground, inheritance, jobs, ledger, running, start, tidy
 from launcher.session.ledger import Record
 from launcher.vm import backends, carry, planning
 from launcher.vm import guest as layout
@@ -88,14 +88,9 @@ def _git_identity(plan: Plan) -> dict[str, str]:
     host = plan.case.host
     git = process.which("git", host.env, host.project.root, host.home)
     # From the project's folder, so that an identity chosen by `includeIf` is the one carried.
-    listing = (
-        process.capture(
-            [git, "-C", host.project.cwd, "config", "--null", "--get-regexp", r"^user\.(name|email)$"], host.env
-        )
-        if git
-        else None
-    )
-    return dict(entry.partition("\n")[::2] for entry in listing.text.split("\0") if entry) if listing else {}
+    query = ["-C", host.project.cwd, "config", "--null", "--get-regexp", r"^user\.(name|email)$"]
+    listing = process.capture([git, *query], host.env).text if git else ""
+    return dict(entry.partition("\n")[::2] for entry in listing.split("\0") if entry)
 
 
 def _run_script(plan: Plan, inner: Plan) -> str:
@@ -122,8 +117,8 @@ def _stage(plan: Plan, inner: Plan, guest: Running, record: Record, piped: bytes
         f"{inside.session}/run": _run_script(plan, inner),
         f"{inside.config_dir}/settings.json": json.dumps(carry.user_settings(plan.case)),
     }
-    trusted = [host.project.root, host.project.cwd, host.project.main_checkout] if running.is_trusted(host) else []
-    state = shapes.merge(carry.onboarding(running.global_state(host), trusted), guest.state)
+    trusted = [host.project.root, host.project.cwd, host.project.main_checkout] if global_state.is_trusted(host) else []
+    state = shapes.merge(carry.onboarding(global_state.read(host), trusted), guest.state)
     state = shapes.merge(state, carry.onboarding({}, trusted))
     if state != guest.state:
         contents[f"{layout.HOME}/.claude.json"] = json.dumps(state)
@@ -155,11 +150,8 @@ def run(plan: Plan, guest: Running) -> int:
         return place.attach("".join(plan.case.call.args[1:2]))
     if inner.setup.flags and terminal:
         return foreground.run(inner._replace(case=inner.case._replace(config=plan.case.config)), place, record)
-    return (
-        place.interact(inner.case.call.args)
-        if terminal
-        else place.run(["claude", *inner.case.call.args], terminal=False)
-    )
+    args = inner.case.call.args
+    return place.interact(args) if terminal else place.run(["claude", *args], terminal=False)
 
 
 def judge_attach(plan: Plan) -> list[Finding]:

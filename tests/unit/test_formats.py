@@ -9,6 +9,7 @@ from launcher import arguments, files, gate, measurements
 from launcher.config import keys, policy, profiles, repository, selection
 from launcher.host.facts import Sandbox
 from launcher.session import ledger
+from launcher.settings import Layer, Settings
 from launcher.vm import lifecycle
 from tests.harness.facts import FOLDERS, HOME, PROJECT, exit_ids, planned
 
@@ -39,8 +40,14 @@ def test_choices_and_trust(folders):
     assert repository.load_trust(folders, PROJECT) == (files.digest(b'route = "vm"\n'), ("git.example.com",))
 
 
+def measured(folders):
+    """With settings of its own, since a measurement rightly lapses when the built-in profile changes."""
+    made, layer = planned(folders=folders), Layer("user", "settings.json", {"sandbox": {"enabled": True}})
+    return made._replace(case=made.case._replace(settings=Settings([layer], None)))
+
+
 def test_a_failed_measurement_and_a_remembered_answer(folders):
-    assert exit_ids(measurements.applied(planned(folders=folders))) == ["measured-leak"]
+    assert exit_ids(measurements.applied(measured(folders))) == ["measured-leak"]
     made = planned(folders=folders, scopes={"user": {"sandbox": {"filesystem": {"allowWrite": ["~/notes"]}}}})
     assert gate.decide(made, arguments.call([]))[0] == "remembered"
 

@@ -4,39 +4,19 @@ import os
 from collections.abc import Callable
 from functools import partial
 
-from launcher import arguments, files, findings, paths, plan
+from launcher import arguments, findings, plan
 from launcher.arguments import Call
 from launcher.case import Case
-from launcher.claude import variables, versions
+from launcher.claude import versions
 from launcher.errors import BadConfig
 from launcher.findings import Finding, grants, loosening, machine, prompts
 from launcher.host import project, scopes
-from launcher.host.facts import Host
 from launcher.routes import direct
 from launcher.session import jobs, ledger
 from launcher.session.ledger import Record
 from launcher.settings import MANAGED, Settings
 
 RULES = (*machine.RULES, *loosening.RULES, grants.granted_paths, grants.stores_visible)
-
-
-def is_trusted(host: Host) -> bool:
-    """Whether the user has told Claude Code that they trust the project."""
-    known = global_state(host).get("projects")
-    return isinstance(known, dict) and any(
-        isinstance(entry, dict) and entry.get("hasTrustDialogAccepted") is True
-        for folder, entry in known.items()
-        if folder in (host.project.root, host.project.main_checkout)
-        or (
-            paths.within(host.project.cwd, folder)
-            and (not host.project.git_dir or paths.within(folder, host.project.root))
-        )
-    )
-
-
-def global_state(host: Host) -> files.Table:
-    folder = host.config_dir if host.env.get(variables.CONFIG_DIR) else host.home
-    return files.peek_json(os.path.join(folder, ".claude.json"), 64 * files.MAX_BYTES)
 
 
 def record_of(call: Call, state: str) -> Record | None:

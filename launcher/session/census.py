@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import psutil
 
-from launcher import arguments, files, findings, running
+from launcher import arguments, files, findings
 from launcher.case import Case
 from launcher.claude import variables, versions
 from launcher.findings import Finding, prompts
 from launcher.host import binary, process
-from launcher.session import foreground, jobs, ledger
+from launcher.session import foreground, jobs, ledger, running
 from launcher.session.ledger import Record
 
 GUEST_MARK = "SBX_CLAUDE_SESSION"

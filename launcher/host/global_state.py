@@ -1,0 +1,26 @@
+"""Claude Code's .claude.json, which holds the user's answers to its questions."""
+
+import os
+
+from launcher import files, paths
+from launcher.claude import variables
+from launcher.host.facts import Host
+
+
+def read(host: Host) -> files.Table:
+    folder = host.config_dir if host.env.get(variables.CONFIG_DIR) else host.home
+    return files.peek_json(os.path.join(folder, ".claude.json"), 64 * files.MAX_BYTES)
+
+
+def is_trusted(host: Host) -> bool:
+    """Whether the user trusts the project. Trust in a folder above it does not reach into a repository."""
+    project, known = host.project, read(host).get("projects")
+
+    def covers(folder: str) -> bool:
+        above = paths.within(project.cwd, folder) and (not project.git_dir or paths.within(folder, project.root))
+        return above or folder in (project.root, project.main_checkout)
+
+    return isinstance(known, dict) and any(
+        isinstance(entry, dict) and entry.get("hasTrustDialogAccepted") is True and covers(folder)
+        for folder, entry in known.items()
+    )
