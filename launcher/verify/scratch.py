@@ -29,14 +29,23 @@ def _started_in(folders: list[str]) -> list[psutil.Process]:
     return found
 
 
-def _remove(places: list[str]) -> None:
-    ours = [place for place in places if PREFIX in os.path.basename(place)]  # a damaged record must not widen this
-    for _ in range(10):
-        if not (processes := _started_in(ours)):
-            break
+def _kill_all(folders: list[str]) -> None:
+    """A process shows no environment while it starts, so one empty search is not enough."""
+    empty = 0
+    for _ in range(50):
+        processes = _started_in(folders)
+        empty = 0 if processes else empty + 1
+        if empty == 3:
+            return
         for process in processes:
             with suppress(psutil.Error):
                 process.kill()
+        time.sleep(0.05)
+
+
+def _remove(places: list[str]) -> None:
+    ours = [place for place in places if PREFIX in os.path.basename(place)]  # a damaged record must not widen this
+    _kill_all(ours)
     for place in ours:
         for config in glob.glob(f"{glob.escape(place)}/*/config"):
             sockets = f"/tmp/cc-daemon-{os.getuid()}/{hashlib.sha256(os.fsencode(config)).hexdigest()[:8]}"

@@ -5,12 +5,12 @@ import shutil
 from tests.harness import tools
 from tests.harness.world import UID
 
-PACKAGES = "linux-image-amd64,openssh-server,sudo,iproute2,kmod,bubblewrap,socat,git,procps,ca-certificates"
+PACKAGES = "linux-image-amd64,openssh-server,sudo,mount,iproute2,kmod,bubblewrap,socat,git,procps,ca-certificates"
 INIT = """#!/bin/sh
 export PATH=/usr/sbin:/usr/bin
 mkdir -p /dev/shm /dev/pts /run/sshd
 mount -t tmpfs -o mode=1777 tmpfs /dev/shm; mount -t devpts -o ptmxmode=666 devpts /dev/pts
-ln -sf /proc/self/fd /dev/fd; modprobe -a virtio_net virtio_rng 9pnet_virtio 9p
+modprobe -a virtio_net virtio_rng 9pnet_virtio 9p
 ip link set lo up
 for card in /sys/class/net/e*; do ip addr add 10.0.2.15/24 dev "${card##*/}"; ip link set "${card##*/}" up; done
 /usr/sbin/sshd

@@ -23,7 +23,7 @@ def traces(world):
     return (
         home,
         files,
-        world.processes(r"^\S*(claude|socat|bwrap|python)"),
+        world.processes(r"^[^[ ]*(claude|socat|bwrap|python)"),  # one that is dying stands in brackets
         [p for p in world.tree(STATE) if "verify" in p or "scratch" in p],
     )
 
