@@ -3,7 +3,7 @@ _sbx_claude() {
     local word
     COMPREPLY=()
     while IFS= read -r word; do
-        COMPREPLY[${#COMPREPLY[@]}]=$word
+        COMPREPLY[${#COMPREPLY[@]}]=${word#--profile=} # only what follows the = is replaced
     done <<EOF
 $("${_sbx_claude_command:-sbx-claude}" sbx complete "${COMP_WORDS[@]:1:COMP_CWORD}" 2>/dev/null)
 EOF

@@ -41,8 +41,8 @@ def _value_count(name: str, args: Sequence[str], start: int) -> int:
     if name in cli.ONE_VALUE or name == "--profile":
         return 1
     # An unknown flag may take a value, so the word after it is never trusted to be a subcommand.
-    limit = len(args) if name in cli.MANY_VALUES else start + 1
-    end = start
+    # The first of many values is taken even if it looks like a flag.
+    end, limit = (start + 1, len(args)) if name in cli.MANY_VALUES else (start, start + 1)
     while end < limit and not _is_flag(args[end]):
         end += 1
     return end - start
@@ -105,24 +105,32 @@ class Call(NamedTuple):
         return word if word in cli.SUBCOMMANDS or (first.start == 0 and word in cli.LEADING_SUBCOMMANDS) else None
 
     def kind(self, version: Version | None) -> str:
-        """One of: manage, agents, attach, remote, exec, elsewhere, print, session."""
-        word = self.subcommand(version)
-        if self.has("--help", "--version"):
-            return "manage"
-        if word == "agents":
-            return "manage" if self.has("--json") else "agents"
-        if word:
-            return "attach" if word == "attach" else "remote" if word in cli.REMOTE_CONTROL else "manage"
+        """One of: manage, agents, attach, remote, exec, elsewhere, print, session. In the order that Claude Code looks."""
+        word, asks = self.subcommand(version), self.has("--help", "--version")
+        if word == "attach":
+            return "attach"
+        if word in cli.LEADING_SUBCOMMANDS:
+            return "remote" if word in cli.REMOTE_CONTROL and not self.has("--help") else "manage"
+        anywhere = version and version < cli.BACKGROUND_IS_PARSED and not set(self.args).isdisjoint(cli.BACKGROUND)
+        backgrounds = self.detached or anywhere
+        if (word or asks) and not backgrounds:
+            return "agents" if word == "agents" and not asks and not self.has("--json") else "manage"
         if self.has("--exec"):
             return "exec"
         if self.has(*cli.ELSEWHERE):
             return "elsewhere"
+        return "print" if self._prints and not backgrounds else "session"
+
+    @property
+    def _prints(self) -> bool:
+        # In a cluster such as -cp, the p does not keep the prompt from opening.
+        alone = any(item.name == "--print" and self.args[item.start] in ("-p", "--print") for item in self.items)
         # The Agent SDK leaves out -p. Claude Code takes this input only where it shows no prompt.
-        return "print" if self.has("--print") or self.last("--input-format") == "stream-json" else "session"
+        return alone or self.last("--input-format") == "stream-json"
 
     @property
     def detached(self) -> bool:
-        return self.has("--bg", "--background")
+        return self.has(*cli.BACKGROUND)
 
 
 def call(args: Sequence[str]) -> Call:

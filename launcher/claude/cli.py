@@ -39,6 +39,10 @@ SHORT = {
     "w": "--worktree",
 }
 
+# These start a session even beside --help or a subcommand. Before this release, even as a value or after `--`.
+BACKGROUND = ("--bg", "--background")
+BACKGROUND_IS_PARSED = (2, 1, 314)
+
 # The session runs in another program or on another machine, where our settings may not follow it.
 ELSEWHERE = ("--cloud", "--remote", "--environment", "--desktop", "--tmux")
 

@@ -71,7 +71,10 @@ def parse(content: bytes, path: str, shape: Table, platform: str) -> Table:
     except UnicodeDecodeError as error:
         raise BadConfig(path, "is not UTF-8 text; save it as UTF-8") from error
     except ValueError as error:
-        raise BadConfig(path, f"is not valid TOML: {error}") from error
+        # Text from a web page brings curly quotes and no-break spaces, which look right in an editor.
+        found = error.doc[error.pos : error.pos + 1] if isinstance(error, tomli.TOMLDecodeError) else ""
+        odd = f"; the character there is {found!a}" if found == "\r" or not found.isascii() else ""
+        raise BadConfig(path, f"is not valid TOML: {error}{odd}") from error
     except RecursionError as error:
         raise files.too_deep(path) from error
     files.check_nesting(table, path)

@@ -47,6 +47,11 @@ def read_all(config_dir: str) -> list[Job]:
     return [job for job in found if job]
 
 
+def named_in(attach: arguments.Call) -> str:
+    """The argument of `attach`, which passes over any flag."""
+    return next((arg for arg in attach.args[1:] if not arg.startswith("-")), "")
+
+
 def using(everything: Iterable[Job], settings: str) -> list[Job]:
     return [job for job in everything if job.call.last("--settings") == settings]
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from functools import partial
 
-from launcher import arguments, findings, plan
+from launcher import findings, plan
 from launcher.arguments import Call
 from launcher.case import Case
 from launcher.claude import versions
@@ -69,7 +69,7 @@ def judge_attach(case: Case) -> list[Finding]:
 
 def judge_meant(call: Call, everything: list[jobs.Job], one: Callable[[jobs.Job], list[Finding]]) -> list[Finding]:
     """Every session that the argument of `attach` could mean."""
-    wanted = "".join(call.values(arguments.WORD)[1:2]).lower()
+    wanted = jobs.named_in(call).lower()
     if not wanted:
         return []  # Claude Code prints its usage
     meant = [job for job in everything if job.id == wanted] or [

@@ -147,7 +147,7 @@ def run(plan: Plan, guest: Running) -> int:
     terminal = kind != "print" and os.isatty(1)
     place, record = open_session(plan, guest, sys.stdin.buffer.read() if terminal and not os.isatty(0) else None)
     if kind == "attach":
-        return place.attach("".join(plan.case.call.args[1:2]))
+        return place.attach(jobs.named_in(plan.case.call))
     if inner.setup.flags and terminal:
         return foreground.run(inner._replace(case=inner.case._replace(config=plan.case.config)), place, record)
     args = inner.case.call.args

@@ -5,10 +5,11 @@ import re
 
 import pytest
 
+from launcher import arguments
 from launcher.claude import cli
 from launcher.host import scopes
 from tests.harness import tools
-from tests.harness.probe import reached
+from tests.harness.probe import CONTAINED, reached
 from tests.harness.world import HOME, SETTINGS
 
 SCRUB = {"CLAUDE_CODE_SUBPROCESS_ENV_SCRUB": "1"}
@@ -50,6 +51,17 @@ def test_a_subcommand_after_a_flag_is_no_prompt(each_build):
     assert (
         "No MCP servers" in each_build.launch("--model", "opus", "mcp", "list").stdout and each_build.stub.heard == []
     )
+
+
+@pytest.mark.parametrize("line", ["--tools --help", "--add-dir -p", "--betas --print --verbose", "-pd"])
+def test_what_only_looks_promptless_is_contained(each_build, line):
+    assert reached(each_build, each_build.session(*line.split()).bang) == CONTAINED
+
+
+@pytest.mark.parametrize("line", ["--bg --version", "mcp list --bg", "agents --json --bg", "mcp add x -- y --bg"])
+def test_we_know_when_bg_beats_a_subcommand(each_build, line):
+    backgrounded = "backgrounded" in each_build.run("claude", *line.split()).stdout
+    assert arguments.call(line.split()).kind(each_build.version) == ("session" if backgrounded else "manage")
 
 
 def test_stream_json_input_never_opens_a_prompt(each_build):

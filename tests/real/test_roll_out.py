@@ -72,6 +72,7 @@ def test_tab(real, shell, start_up):
     real.profile("zebra-team", "")
     completions = {
         "claude --profile zeb": "zebra-team",
+        "claude --profile=zeb": "claude --profile=zebra-team",
         "sbx-claude sbx use zeb": "use zebra-team",
         "claude sbx doc": "sbx doctor",
         "claude --fork-s": "--fork-session",

@@ -94,6 +94,7 @@ def test_files_as_people_save_them(machine, saved):
         ('extends = "../mine"', "extends: there is no profile"),
         ('extends = "mine"', "extends: leads back"),
         ("route = ", "is not valid TOML"),
+        ('route =\xa0"scrub"', "column 8); the character there is '\\xa0'"),
         ('route = "scrub"'.encode("utf-16"), "is not UTF-8"),
         pytest.param("a = " + "[" * 100_000, "nested deeper than the limit", id="deep-list"),
         pytest.param("settings" + ".a" * 70 + " = 1", "nested deeper than the limit", id="deep-table"),

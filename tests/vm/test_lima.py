@@ -74,5 +74,5 @@ def test_a_real_qemu_guest(lima):
         "network",
     }
     assert lima.launch("sbx", "vm", "rebuild", *LIMA, timeout=1500).returncode == 0
-    assert lima.launch(*shell, "ls ~; exit 7").stdout == "login\n"
+    assert lima.launch(*shell, "test -e ~/login && exit 7").returncode == 7
     assert lima.launch("sbx", "vm", "remove", "--yes", *LIMA).returncode == 0 and not lima.processes("^qemu")
