@@ -35,7 +35,8 @@ def platform_left_out(case: Case) -> Iterator[Finding]:
     key = "sandbox.enabledPlatforms"
     needed = {"linux": {"linux", "wsl"} if "WSL_DISTRO_NAME" in case.host.env else {"linux"}, "macos": {"macos"}}
     for platforms, layer in case.settings.everywhere(key):
-        if layer.scope in MANAGED and not layer.rejected and not needed[case.host.platform] <= set(platforms):
+        covered = not isinstance(platforms, list) or all(name in platforms for name in needed[case.host.platform])
+        if layer.scope in MANAGED and not layer.rejected and not covered:
             message = "The sandbox is off on this platform"
             yield Finding("sandbox-off", "uncontained", message, removal(layer)).at(layer, key)
 

@@ -102,8 +102,8 @@ def capture(argv: Sequence[str], env: Mapping[str, str], timeout: float = 30, fe
         stdin = None if feed is None else subprocess.PIPE
         try:
             child = subprocess.Popen(argv, env=env, stdin=stdin, stdout=output, stderr=errors, start_new_session=True)
-        except OSError as error:
-            return Result(126, b"", f"{argv[0]}: {error.strerror}")
+        except (OSError, ValueError) as error:
+            return Result(126, b"", f"{argv[0]}: {getattr(error, 'strerror', error)}")
         status = None
         try:
             child.communicate(feed, timeout)
@@ -131,3 +131,5 @@ def become(argv: Sequence[str], env: Mapping[str, str]) -> NoReturn:
         raise NotFound(f"{argv[0]}: it, or the interpreter that it names, does not exist") from error
     except OSError as error:
         raise NotExecutable(f"{argv[0]}: {error.strerror}") from error
+    except ValueError as error:
+        raise NotExecutable(f"{argv[0]}: a variable cannot be passed on: {error}") from error

@@ -75,6 +75,6 @@ def script(case: Case, absent: Iterable[str], links: Iterable[tuple[str, str]], 
     own = str(
         case.config.profile.env.get(variables.ENV_FILE) or next(iter(theirs), host.env.get(variables.ENV_FILE, ""))
     )
-    if own and not paths.within(own, host.folders.state):
+    if own and own.isprintable() and not paths.within(own, host.folders.state):
         lines.append(f"if [ -r {quote(own)} ]; then . {quote(own)}; fi")
     return "\n".join(lines) + "\n"

@@ -202,3 +202,13 @@ def test_a_repository_cannot_put_control_characters_on_the_terminal(world, claud
     screen = world.terminal("sbx-claude")
     screen.wait("do not start")
     assert b"owned" in screen.raw and b"\x1b]0;owned" not in screen.raw
+
+
+@pytest.mark.parametrize("text", ["a\0b", "\ud800"], ids=["nul", "surrogate"])
+@pytest.mark.parametrize("scope", ["user", "project"])
+def test_text_that_no_file_name_can_hold(world, claude, route, scope, text):
+    names = ("PATH", "CLAUDE_ENV_FILE", "CLAUDE_CODE_TMPDIR", "CLAUDE_CODE_PROCESS_WRAPPER")
+    lists = {"sandbox": {"filesystem": {"denyRead": [text], "allowWrite": [text]}}}
+    world.settings(**{scope: {"env": dict.fromkeys(names, text), **lists}})
+    assert world.launch(*route, "--bg").returncode == world.launch(*route).returncode == 0
+    assert world.json("doctor", *route)["checks"]
