@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tests.harness import engines, tools
 from tests.harness.screen import PROMPT
-from tests.harness.world import BIN, World, become_root
+from tests.harness.world import BIN, UID, World, become_root
 
 SRT = ("@anthropic-ai/sandbox-runtime", "0.0.84")
 EXITS_AT_ONCE = f'#!/bin/sh\n[ "$1" != --version ] || echo "{tools.NEWEST} (Claude Code)"\n'
@@ -150,7 +150,7 @@ def vm(world):
     world.sh("podman build -q -t quick /tmp/quick")
     engines.guest_profile(world, "quick", backend="podman", image="localhost/quick")
     commands = {
-        "`podman run --rm`": ["podman", "run", "--rm", "--network=host", "--userns=keep-id", "quick", "claude"],
+        "`podman run --rm`": f"podman run --rm --network=host --userns=keep-id --user={UID} quick claude".split(),
         "`sbx-claude`, guest running": ["sbx-claude", "--profile", "quick", "-p"],
     }
     beside_the_first("Onto a guest's `claude` that exits at once", seconds(timed(world, commands, 15)), added)
