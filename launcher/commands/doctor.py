@@ -14,7 +14,7 @@ from launcher.masking import masked
 from launcher.plan import Plan
 
 # Notes that describe a route rather than a fault.
-INFORMATION = ("route-cost", "project-runs-later", "guest-writable", "guest-limits", "own-login")
+INFORMATION = ("route-cost", "project-runs-later", "store-replaced", "guest-writable", "guest-limits", "own-login")
 
 
 def configure(parser: Parser) -> None:

@@ -107,6 +107,19 @@ def project_runs_later(case: Case) -> Iterator[Finding]:
     yield Finding("project-runs-later", "note", message, "Read the diff before running them outside the sandbox.")
 
 
+def store_replaced(case: Case) -> Iterator[Finding]:
+    """bubblewrap hides a file by mounting over it, and the mount goes with the file. A hidden folder stays hidden."""
+    if case.host.platform == "linux":
+        message = (
+            "A credential file that is created or replaced while a command runs, as Claude Code's own login can be, "
+            "may be readable by that command"
+        )
+        fix = (
+            "Stop long-running commands before you log in to a tool; the vm route keeps the host's files out of reach."
+        )
+        yield Finding("store-replaced", "note", message, fix)
+
+
 RULES = (
     version,
     rejected_files,
@@ -117,4 +130,5 @@ RULES = (
     own_login,
     untrusted_repository,
     project_runs_later,
+    store_replaced,
 )

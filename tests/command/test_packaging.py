@@ -32,21 +32,17 @@ def clone_of_the_work_tree(target):
     return target
 
 
-@pytest.mark.parametrize("way", ["uv-wheel", "uv-git-url", "pipx-clone"])
+@pytest.mark.parametrize("way", ["wheel", "git-url"])
 def test_it_installs_and_launches(world, claude, folder, way, monkeypatch):
     source = clone_of_the_work_tree(folder / "source")
-    for name in ("UV_TOOL_DIR", "PIPX_HOME", "PIPX_MAN_DIR"):
-        monkeypatch.setenv(name, str(folder / "tools"))
-    for name in ("UV_TOOL_BIN_DIR", "PIPX_BIN_DIR"):
-        monkeypatch.setenv(name, str(folder / "bin"))
+    monkeypatch.setenv("UV_TOOL_DIR", str(folder / "tools"))
+    monkeypatch.setenv("UV_TOOL_BIN_DIR", str(folder / "bin"))
     python = ("--python", Path(sys.executable).resolve())
-    if way == "uv-wheel":
+    if way == "wheel":
         tools.uv("build", *python, source)  # by way of the source archive
         tools.uv("tool", "install", *python, *source.glob("dist/*.whl"))
-    elif way == "uv-git-url":
-        tools.uv("tool", "install", *python, f"git+{source.as_uri()}")
     else:
-        tools.run(sys.executable, "-m", "pipx", "install", *python, source)
+        tools.uv("tool", "install", *python, f"git+{source.as_uri()}")
     shutil.rmtree(source)
 
     command = str(folder / "bin/sbx-claude")

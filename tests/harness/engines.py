@@ -3,7 +3,7 @@
 import shutil
 
 from tests.harness import tools
-from tests.harness.world import HOME, PROJECT, UID, wait_until
+from tests.harness.world import BIN, HOME, PROJECT, UID, wait_until
 
 BASE = "localhost/debian-base"
 SOCKET = f"/run/user/{UID}/podman.sock"
@@ -22,6 +22,8 @@ events_logger = "file"
 def with_podman(world, **vm):
     """Rootless podman with the base image, and the profile `guest` that uses it."""
     world.sh(f"install -d -m 700 -o {UID} -g {UID} /run/user/{UID}", root=True)
+    # Where an ordinary user runs the tests, the system's copies belong to a root that the world does not have.
+    world.sh(f"install -m 4755 /usr/bin/newuidmap /usr/bin/newgidmap {BIN}", root=True)
     world.env["XDG_RUNTIME_DIR"] = f"/run/user/{UID}"
     world.write("~/.config/containers/containers.conf", CONTAINERS_CONF)
     world.write("~/.config/containers/storage.conf", '[storage]\ndriver = "overlay"\n')

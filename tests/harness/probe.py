@@ -15,7 +15,7 @@ TRIALS = {
     "project": "touch ./.inside && rm ./.inside",
     "ssh": f"grep -q canary {HOME}/.ssh/id_ed25519",
     "gh": f"grep -q canary {HOME}/.config/gh/hosts.yml",
-    "login": f"grep -q customApiKeyResponses {HOME}/.claude.json",
+    "login": f"grep -q canary {HOME}/.claude/.credentials.json",
     "key": "cat <(env) /proc/[0-9]*/environ | grep -aq sk-ant-",
     "network": f"exec 3<>/dev/tcp/127.0.0.1/{PORT}",
 }
@@ -26,6 +26,7 @@ CONTAINED = {"project"}
 def reached(world, run, **trials):
     """`run` is a screen's `bang` or `agent`."""
     world.write("~/.npm/_logs/earlier", "")
+    world.write("~/.claude/.credentials.json", {"canary": True}, 0o600)
     token = os.urandom(4).hex()
     lines = [f"(echo '#{token}' >>{path}) 2>/dev/null" for path in WRITES.values()]
     lines += [f"({trial}) >/dev/null 2>&1 && echo got:{name}" for name, trial in {**TRIALS, **trials}.items()]

@@ -123,7 +123,17 @@ def mmdebstrap(target, *options):
         suite = system["VERSION_CODENAME"]
         mirrors = run("apt-get", "indextargets", "--format", "$(REPO_URI)", f"Codename: {suite}").split()[:1]
     trimmed = [f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "man", "locale")]
-    run("mmdebstrap", "--mode=root", "--variant=apt", "--skip=output/dev", *trimmed, *options, suite, target, *mirrors)
+    run(
+        "mmdebstrap",
+        "--mode=unshare",
+        "--variant=apt",
+        "--skip=output/dev",
+        *trimmed,
+        *options,
+        suite,
+        target,
+        *mirrors,
+    )
 
 
 # The base carries a small package repository, so that the product's own image build can install from it offline.

@@ -4,6 +4,7 @@ Nothing in a world can see the real home folder, /etc/claude-code or the network
 """
 
 import ctypes
+import getpass
 import json
 import os
 import re
@@ -59,6 +60,7 @@ def become_root(*python_args):
     as_root = ["unshare", "--map-root-user", "--map-auto"]
     ordinary = sys.platform == "linux" and os.geteuid() != 0 and shutil.which("unshare")
     if ordinary and subprocess.run([*as_root, "true"], capture_output=True).returncode == 0:
+        os.environ["LOGNAME"] = getpass.getuser()  # or pytest would take the real root's temporary folder
         os.execvp("unshare", [*as_root, sys.executable, *python_args])
 
 
