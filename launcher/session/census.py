@@ -75,7 +75,7 @@ def _background(case: Case) -> Iterator[Session]:
     argv = [host.claude.path, "agents", "--json"]
     result = process.capture(argv, {**env, **jobs.config_env(host.config_dir), variables.SCRUB: "0"})
     # With agent view turned off it lists nothing, and the jobs' own files have to do.
-    unfinished = [{"id": job.id, "pid": None} for job in everything.values() if job.state in ("working", "blocked")]
+    unfinished = [{"id": job.id, "pid": None} for job in everything.values() if job.unfinished]
     listed = (
         [entry for entry in foreground.parse_listing(result) if entry.get("pid")] if result.status == 0 else unfinished
     )

@@ -21,6 +21,10 @@ class Job(NamedTuple):
     is_session: bool  # not a bare command from --exec or agent view's `!`
     version: str
 
+    @property
+    def unfinished(self) -> bool:
+        return self.state in ("working", "blocked")
+
 
 def parse(job_id: str, content: bytes) -> Job | None:
     state = files.as_table(content)

@@ -45,6 +45,10 @@ def _end(record: Record) -> None:
         if record.job in ("", job.id):
             env = {**process.own_environment(), **jobs.config_env(record.config_dir)}
             process.capture([record.claude, "rm", job.id], env)
+            # `rm` only stops a session whose worktree holds work. The user may go back to it, so it is not ended again.
+            if any(left.has_worktree and not left.unfinished for left in _jobs(record)):
+                with suppress(OSError):
+                    record._replace(keep=True).save()
 
 
 def remove_traces(record: Record, live: list[Record]) -> None:

@@ -96,6 +96,21 @@ def test_a_working_session_can_be_stopped(real):
     wait_until(lambda: not real.processes("^sleep 100"))
 
 
+def test_a_session_that_stays_for_its_worktree_is_ended_only_once(each_build):
+    world = each_build
+    screen = world.session(*BACKGROUND, "--worktree", "mine")
+    screen.bang("echo kept >unsaved")
+    screen.leave()
+    wait_until(lambda: not world.processes("bin/sbx-claude "))  # its watcher has tidied
+    (job,) = world.jobs()
+    again = world.session("attach", job["id"])
+    again.type("cat unsaved && sleep 100", bang=True)
+    again.until(lambda: world.processes("^sleep 100"))
+    world.launch("--version")
+    again.pause(2)
+    assert world.processes("^sleep 100")
+
+
 def test_ctrl_z_suspends(real):
     shell = real.shell()
     shell.line("sbx-claude --profile background")
