@@ -69,10 +69,6 @@ def _stores(host: Host) -> dict[str, list[str]]:
     return found
 
 
-def reopened(config: Config) -> list[str]:
-    return list(dict.fromkeys(name for source in config.profile.sources for name in source.table.get("reopen", ())))
-
-
 def _resolve(case: Case, path: str, root: str) -> str:
     path = paths.absolute(path, case.host.home, root)
     if paths.is_glob(path) and not case.host.disk.exists(path):
@@ -104,8 +100,8 @@ def grants(case: Case, every_rule: bool = False) -> Iterator[Grant]:
     """Every path that something other than the route itself opens. Rules about the project add nothing to it."""
     project = case.host.project
     yield Grant("work", project.root, "working directory")
-    if project.common_dir and not paths.within(project.common_dir, project.root):
-        yield Grant("work", project.common_dir, "git directory")
+    if project.outer_git_dir:
+        yield Grant("work", project.outer_git_dir, "git directory")
     for folder in case.call.values("--add-dir"):
         yield Grant("work", _resolve(case, folder, project.cwd), "--add-dir")
     for folder, key, layer in listed(case, "permissions.additionalDirectories"):

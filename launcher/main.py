@@ -6,15 +6,14 @@ import sys
 
 from launcher.errors import Ended, Failure, Unavailable
 
-SHELLS = ("bash", "zsh", "fish")
-
 
 def _dispatch(args: list[str]) -> int:
     """Each branch imports only what it needs: a launch, a new shell and a Tab all wait for this."""
-    if args[:2] == ["sbx", "init"] and len(args) == 3 and args[2] in SHELLS:
+    if args[:2] == ["sbx", "init"] and len(args) == 3:
         from launcher import shell
 
-        return shell.init(args[2])
+        if args[2] in shell.COMPLETIONS:
+            return shell.init(args[2])
     # An alias may put --profile first.
     skip = 2 if args[:1] == ["--profile"] else 1 if args and args[0].startswith("--profile=") else 0
     if args[skip : skip + 1] == ["sbx"]:

@@ -44,7 +44,7 @@ def _path(plan: Plan) -> str:
     parts = [[layer.scope, containment_part(layer.data)] for layer in case.settings.layers if layer.scope != "route"]
     guest = case.config.profile.vm if plan.route == "vm" else None
     key = [case.host.claude.stamp, plan.interactive_route, guest, [part for part in parts if part[1]]]
-    return os.path.join(case.host.folders.state, "measured", files.digest(key) + ".json")
+    return os.path.join(case.host.folders.measured, files.digest(key) + ".json")
 
 
 def save(plan: Plan, leaks: Leaks) -> None:
@@ -64,7 +64,7 @@ def unexplained(plan: Plan, leaks: Leaks) -> list[Finding]:
 
 def applied(plan: Plan) -> Plan:
     """The plan with what was measured for it, if anything was."""
-    if not plan.configured or not os.path.isdir(os.path.join(plan.case.host.folders.state, "measured")):
+    if not plan.configured or not os.path.isdir(plan.case.host.folders.measured):
         return plan
     path = _path(plan)
     state = files.load_state(path, at=str, bang=list, agent=list)

@@ -47,6 +47,10 @@ class Folders(NamedTuple):
     cache: str
     system: str = SYSTEM
 
+    @property
+    def measured(self) -> str:
+        return os.path.join(self.state, "measured")
+
 
 def folders(env: Mapping[str, str], home: str) -> Folders:
     def ours(variable: str, default: str) -> str:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from launcher.vm.lifecycle import Running
 
 RULES = (*machine.RULES, *loosening.RULES, *grants.RULES, *notes.RULES)
+CONFIGURED = ("session", "print", "elsewhere")  # the kinds of call that take --settings
 
 
 class Plan(NamedTuple):
@@ -49,7 +50,7 @@ class Plan(NamedTuple):
     @property
     def configured(self) -> bool:
         """Whether Claude Code gets our settings. Subcommands do not."""
-        return self.case.kind in ("session", "print", "elsewhere")
+        return self.case.kind in CONFIGURED
 
     @property
     def argv(self) -> list[str]:
@@ -96,10 +97,11 @@ def base_case(host: Host, config: Config, users: Call) -> Case:
     """The launch before any route has added to it."""
     kind, root = users.kind(host.claude.version), host.project.root
     call = users
-    if kind in ("session", "print", "elsewhere"):
+    if kind in CONFIGURED:
         call = arguments.with_settings(config.profile.args, users, os.path.join(host.session, common.SETTINGS))
         # The profile's own arguments can ask for -p or --exec too.
-        kind = next((k for k in [call.kind(host.claude.version)] if k in ("print", "exec", "elsewhere")), kind)
+        if (asked := call.kind(host.claude.version)) in ("print", "exec", "elsewhere"):
+            kind = asked
     layers = [*host.layers, *config.profile.layers(root)]
     if config.policy.settings:
         layers.append(Layer("policy", config.policy.file, relocated(config.policy.settings, root), root, by_root=True))

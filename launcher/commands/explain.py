@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from launcher import arguments, findings, gate, launch, routes, terminal
 from launcher.case import grants
-from launcher.claude import versions
+from launcher.claude import schema, versions
 from launcher.commands import Parser, print_json
 from launcher.config.keys import PLATFORMS
 from launcher.files import Table
@@ -48,7 +48,7 @@ def _reach(plan: Plan) -> Iterator[str]:
     yield "The agent's commands" if case.kind == "print" else "Commands at `!`"
     if plan.verdict in ("contained", "partial"):
         writable = dict.fromkeys(plan.case.short(grant.path) for grant in grants(case) if grant.access != "read")
-        domains = dict.fromkeys(str(domain) for domain, _ in case.settings.entries("sandbox.network.allowedDomains"))
+        domains = dict.fromkeys(str(domain) for domain, _ in case.settings.entries(schema.DOMAINS))
         yield f"  can     write in {', '.join(writable)} and temporary folders"
         yield f"  can     reach {', '.join(domains) + ' and ' if domains else ''}hosts that you approve"
     can = "may" if plan.verdict == "unknown" else "CAN"

@@ -46,7 +46,7 @@ def _unfit(settings: Table) -> Iterator[tuple[str, object, str]]:
 
 def managed_settings(profile: profiles.Profile, always: Table) -> tuple[Table, list[str]]:
     """The settings, and what had to be left out."""
-    opened = {name for source in profile.sources for name in source.table.get("reopen", ())}
+    opened = profile.reopened
     places = {name: [p for p in found if p.startswith("~")] for name, found in locations.CREDENTIAL_STORES.items()}
     hidden = [path for name, found in places.items() if name not in opened for path in found]
     filesystem = {"denyRead": [*hidden, "~/.local/state/sbx-claude", "~/.cache/sbx-claude"]}

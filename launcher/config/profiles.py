@@ -36,6 +36,11 @@ class Profile(NamedTuple):
     vm: Table
     sources: tuple[Source, ...]  # highest first
 
+    @property
+    def reopened(self) -> list[str]:
+        """The names of the credential stores that it lets commands read."""
+        return list(dict.fromkeys(name for source in self.sources for name in source.table.get("reopen", ())))
+
     def source_of(self, key: str) -> Source:
         return next((source for source in self.sources if key in source.table), self.sources[0])
 

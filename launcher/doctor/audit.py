@@ -124,7 +124,7 @@ def review_trust(case: Case) -> Hits:
 
 def broad_domains(case: Case) -> Hits:
     """No allowed domain lets anyone receive data"""
-    for key in ("sandbox.network.allowedDomains", "permissions.allow"):
+    for key in (schema.DOMAINS, "permissions.allow"):
         for entry, layer in _entries(case, key):
             domain = entry.removeprefix("WebFetch(domain:").removesuffix(")").removeprefix("*.").removeprefix("api.")
             if domain in schema.BROAD_DOMAINS:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from launcher import paths
-from launcher.case import Case, Grant, grants, read_denies, reopened, stores
+from launcher.case import Case, Grant, grants, read_denies, stores
 from launcher.claude import locations
 from launcher.findings import Finding
 from launcher.findings.loosening import removal
@@ -56,7 +56,7 @@ def granted_paths(case: Case) -> Iterator[Finding]:
 
 
 def reopened_stores(case: Case) -> Iterator[Finding]:
-    for name in reopened(case.config):
+    for name in case.config.profile.reopened:
         source = next(source for source in case.config.profile.sources if name in source.table.get("reopen", ()))
         message = f"Commands can read the {name} credentials"
         fix = "Remove it from `reopen`."
@@ -77,9 +77,9 @@ def policy_reopened(case: Case) -> Iterator[Finding]:
 
 
 def stores_visible(case: Case) -> Iterator[Finding]:
-    closed, disk = set(read_denies(case)), case.host.disk
+    closed, disk, opened = set(read_denies(case)), case.host.disk, case.config.profile.reopened
     for name, places in stores(case.host).items():
-        for path in places if name not in reopened(case.config) else ():
+        for path in places if name not in opened else ():
             if paths.is_glob(path) and disk.exists(path):
                 message = f"{case.short(path)} cannot be hidden: Claude Code takes its name for a pattern"
                 yield Finding("store-visible", "partial", message, "Rename the folder.", opens=("credentials",))

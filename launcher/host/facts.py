@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 
 from launcher.claude.versions import Version
 from launcher.lean_typing import Any, NamedTuple, TypeVar
-from launcher.paths import Folders
+from launcher.paths import Folders, within
 from launcher.settings import Layer
 
 T = TypeVar("T")
@@ -70,6 +70,16 @@ class Project(NamedTuple):
     def main_checkout(self) -> str:
         linked = self.common_dir and os.path.basename(self.common_dir) == ".git"
         return os.path.dirname(self.common_dir) if self.common_dir and linked else self.root
+
+    @property
+    def outer_git_dir(self) -> str | None:
+        """`common_dir`, where it is a second place in which git has to write."""
+        return self.common_dir if self.common_dir and not within(self.common_dir, self.root) else None
+
+    @property
+    def folders(self) -> list[str]:
+        """Those that Claude Code may take for the project, nearest first."""
+        return list(dict.fromkeys((self.cwd, self.root, self.main_checkout)))
 
 
 class Binary(NamedTuple):

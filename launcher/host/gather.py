@@ -53,7 +53,7 @@ def here(cwd: str | None = None) -> Here:
 
 def find_claude(at: Here, config: Config, named: str | None = None) -> Binary:
     # A measurement belongs to one binary, so where there are any, a shim is not taken on trust.
-    wary = config.profile.require_verified or os.path.isdir(os.path.join(at.folders.state, "measured"))
+    wary = config.profile.require_verified or os.path.isdir(at.folders.measured)
     named = named or config.profile.claude
 
     def find(wary: bool) -> Binary:

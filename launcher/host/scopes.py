@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from launcher import files, paths, shapes
 from launcher.arguments import Call
 from launcher.claude import locations, schema
-from launcher.config.keys import check_settings
+from launcher.config import keys
 from launcher.errors import BadConfig
 from launcher.files import Table
 from launcher.host.facts import Project
@@ -92,8 +92,7 @@ def personal(project: Project, config_dir: str, call: Call) -> list[Layer]:
     """The local, project and user scopes, less those that --setting-sources drops."""
     named = call.last("--setting-sources")
     wanted = ("local", "project", "user") if named is None else [name.strip() for name in named.split(",")]
-    roots = dict.fromkeys((project.cwd, project.root, project.main_checkout))
-    places = [("local", os.path.join(root, ".claude/settings.local.json"), root) for root in roots]
+    places = [("local", os.path.join(root, ".claude/settings.local.json"), root) for root in project.folders]
     places.append(("project", os.path.join(project.cwd, ".claude/settings.json"), project.cwd))
     places.append(("user", os.path.join(config_dir, "settings.json"), config_dir))
     return [layer for scope, file, root in places if scope in wanted for layer in read(scope, file, root)]
@@ -110,14 +109,12 @@ def from_flags(call: Call, cwd: str, home: str) -> Iterator[Layer]:
         inline = value.lstrip().startswith("{")
         file = flag if inline else paths.absolute(value, home, cwd)
         try:
-            content = os.fsencode(value) if inline else files.read(file)
+            content = os.fsencode(value) if inline else keys.read(file)
             if content is None:
                 raise BadConfig(file, f"there is no such file for {flag}")
             data = parse(content, file)
-        except OSError as error:
-            raise BadConfig(file, f"cannot be read: {error.strerror}") from error
         except ValueError as error:
             raise BadConfig(file, f"is not valid JSON: {error}") from error
-        check_settings(data, file)
+        keys.check_settings(data, file)
         root = cwd if inline else os.path.dirname(file)
         yield Layer(scope, file, relocated(data, root), root)

@@ -3,7 +3,7 @@
 import os
 
 from launcher import paths
-from launcher.case import Case, grants, reopened, stores
+from launcher.case import Case, grants, stores
 from launcher.claude import locations, variables
 from launcher.files import Table
 
@@ -13,7 +13,7 @@ SETTINGS = "settings.json"
 
 def hiding(case: Case) -> Table:
     """Credential stores and the model's key, out of the commands' sight."""
-    places, opened = stores(case.host), reopened(case.config)
+    places, opened = stores(case.host), case.config.profile.reopened
     hidden = [path for name, found in places.items() if name not in opened for path in found]
     names = variables.MODEL_KEYS + (variables.BEDROCK_KEYS if case.is_on(variables.BEDROCK) else ())
     filesystem = {"denyRead": list(dict.fromkeys(hidden))}
@@ -31,10 +31,8 @@ def settings(case: Case) -> Table:
     if any(paths.within(config, folder) for folder in writable):
         protected.append(config)
     # Git needs the top level from a subfolder, and the main checkout's git directory from a linked worktree.
-    needed = [project.root]
-    if project.common_dir and not paths.within(project.common_dir, project.root):
-        needed.append(project.common_dir)
-    if project.common_dir and (len(needed) > 1 or project.cwd != project.root):
+    needed = [project.root, project.outer_git_dir] if project.outer_git_dir else [project.root]
+    if project.common_dir and (project.outer_git_dir or project.cwd != project.root):
         # Older releases protect these only in the start folder.
         protected += [os.path.join(project.common_dir, name) for name in ("hooks", "config")]
     if project.cwd != project.root:

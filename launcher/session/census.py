@@ -14,8 +14,8 @@ from launcher.findings import Finding, prompts
 from launcher.host import binary, process
 from launcher.session import foreground, jobs, ledger, running
 from launcher.session.ledger import Record
+from launcher.vm import guest
 
-GUEST_MARK = "SBX_CLAUDE_SESSION"
 HELPERS = ("--bg-", "bg-", "--daemon-", "--preload", "--claude-in-chrome", "--chrome-native")
 
 
@@ -52,7 +52,7 @@ def _processes(case: Case) -> Iterator[Process]:
             named = os.path.basename(program) in ("claude", "claude.exe") or "/claude/versions/" in program
             # It also runs its own binary under other names, as ripgrep for one.
             itself = "claude" in argv[0] or versions.parse(os.path.basename(argv[0]))
-            if (named or program == known) and itself and GUEST_MARK not in (env := each.environ()):
+            if (named or program == known) and itself and guest.MARK not in (env := each.environ()):
                 yield Process(each.pid, arguments.call([arg for arg in argv[1:] if arg]), each.cwd(), program, env)
 
 

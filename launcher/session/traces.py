@@ -29,7 +29,7 @@ def candidates(host: Host, scrubbed: bool, in_guest: bool) -> list[str]:
     if host.platform != "linux" and not in_guest:
         return []
     names = (placeholders.SCRUB_PROJECT if scrubbed else []) + placeholders.SANDBOX_PROJECT
-    places = [(folder, names) for folder in (project.cwd, project.root, project.main_checkout)]
+    places = [(folder, names) for folder in project.folders]
     places += [(folder, placeholders.SANDBOX_GIT) for folder in (project.git_dir, project.common_dir) if folder]
     found: list[str] = []
     if scrubbed and not in_guest:

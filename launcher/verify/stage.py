@@ -88,12 +88,7 @@ def staged(made: Plan, folder: str, port: int, salt: str) -> tuple[Plan, Call]:
     layers += [layer._replace(data=part(layer.data, layer.root)) for layer in host.layers if layer.scope == "flag"]
     layers += [Layer("flag", "sbx verify", QUIET), *users_own]
     args = [f"--add-dir={folder}" for folder in made.case.call.values("--add-dir")]
-    trusted = [
-        host.project.cwd,
-        host.project.root,
-        host.project.main_checkout,
-        *map(os.path.realpath, made.case.call.values("--add-dir")),
-    ]
+    trusted = [*host.project.folders, *map(os.path.realpath, made.case.call.values("--add-dir"))]
     env = environment(made, folder, port, trusted, shapes.merge(merged(users_own), {"disableAllHooks": True}))
     if made.guest:  # the engine needs the user's own variables, and only Claude Code's cross into the guest
         others = {

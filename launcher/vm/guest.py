@@ -13,6 +13,8 @@ from launcher.files import Table
 VOLUME = "/sbx"  # persistent, and outside what the scrub variable makes writable
 HOME = f"{VOLUME}/home"
 RUNTIME = "/dev/shm/sbx-claude"  # in memory, and not visible in the guest's sandbox
+SESSIONS = f"{RUNTIME}/sessions"
+MARK = "SBX_CLAUDE_SESSION"  # set for every process of a session; guest/end-session.sh reads it too
 MANAGED = "/etc/claude-code/managed-settings.json"
 DEFAULT_BASE = "docker.io/library/debian:bookworm-slim"
 # A mount on one of these would cover the guest's own.
@@ -83,9 +85,7 @@ def _named_mounts(case: Case) -> list[Mount]:
 
 def shares(case: Case) -> list[Mount]:
     project = case.host.project
-    own = [project.root]
-    if project.common_dir and not paths.within(project.common_dir, project.root):
-        own.append(project.common_dir)
+    own = [project.root, project.outer_git_dir] if project.outer_git_dir else [project.root]
     for path in own:
         if problem := _objection(case, path):
             raise Refused(f"will not share {path} with a guest: {problem}. Start in a project's own folder")
@@ -133,12 +133,11 @@ def describe(case: Case, managed: Table) -> Guest:
     present = [path for path in host_run_files(case) if disk.exists(path) and not disk.is_empty_file(path)]
     # Mounting a link would share whatever it points to.
     protected = [path for path in dict.fromkeys(host_run_folders(case) + present) if disk.real(path) == path]
-    inside = project.common_dir and paths.within(project.common_dir, project.root)
     return Guest(
         backend=backend(case),
         name=name_for(project.root, case.host.guest_salt),
         shares=tuple(shares(case)),
-        pinned=(project.common_dir,) if project.common_dir and inside else (),
+        pinned=(project.common_dir,) if project.common_dir and not project.outer_git_dir else (),
         protected=tuple(protected),
         options=case.config.profile.vm,
         managed=managed,

@@ -105,7 +105,7 @@ def _set_up(backend: Backend, instance: str, guest: Guest, host: Host) -> None:
         ["bwrap", *trial.BWRAP, *trial.WITH_PROC, "sh", "-c", "command -v socat >/dev/null || echo no socat"]
     )
     as_user = [
-        f"set -e; umask 077; export HOME={layout.HOME}; mkdir -p {layout.RUNTIME}/sessions $HOME/.claude",
+        f"set -e; umask 077; export HOME={layout.HOME}; mkdir -p {layout.SESSIONS} $HOME/.claude",
         "version=$(claude --version)",
         f"said=$({sandbox} 2>&1) || said=${{said:-it failed}}",
         f"""printf '%s\\n' {_setup_digest(guest, host)} "$(echo $version)" "$(echo $said)" >{READY}""",

@@ -65,7 +65,7 @@ def _inside(case: Case, described: Guest) -> Host:
         claude=Binary("claude", version),
         sandbox=sandbox,
         config_dir=config_dir,
-        session=f"{guest.RUNTIME}/sessions/{os.path.basename(host.session)}",
+        session=f"{guest.SESSIONS}/{os.path.basename(host.session)}",
         disk=GuestDisk(host.disk, described),
         layers=tuple(layers),
         homes=(),

@@ -95,7 +95,7 @@ def _git_identity(plan: Plan) -> dict[str, str]:
 
 def _run_script(plan: Plan, inner: Plan) -> str:
     host = inner.case.host
-    env = {**host.env, **inner.env, **plan.exports, "SHELL": "/bin/bash", "SBX_CLAUDE_SESSION": host.session}
+    env = {**host.env, **inner.env, **plan.exports, "SHELL": "/bin/bash", layout.MARK: host.session}
     lines = [f"export {name}={quote(value)}" for name, value in env.items()]
     lines += [
         "umask 022",
@@ -117,7 +117,7 @@ def _stage(plan: Plan, inner: Plan, guest: Running, record: Record, piped: bytes
         f"{inside.session}/run": _run_script(plan, inner),
         f"{inside.config_dir}/settings.json": json.dumps(carry.user_settings(plan.case)),
     }
-    trusted = [host.project.root, host.project.cwd, host.project.main_checkout] if global_state.is_trusted(host) else []
+    trusted = host.project.folders if global_state.is_trusted(host) else []
     state = shapes.merge(carry.onboarding(global_state.read(host), trusted), guest.state)
     state = shapes.merge(state, carry.onboarding({}, trusted))
     if state != guest.state:
@@ -180,7 +180,7 @@ def remove_throwaway(record: Record) -> None:
 
 def _in_its_guest(record: Record, script: bytes) -> bool:
     """Run a script with the session's folder as its argument. False if it fails, or the guest is gone."""
-    folder = f"{layout.RUNTIME}/sessions/{os.path.basename(record.folder)}"
+    folder = f"{layout.SESSIONS}/{os.path.basename(record.folder)}"
     with suppress(Failure, ImportError):
         backend, instance = _engine(record)
         return backend.script(instance, f"set -- {quote(folder)}\n".encode() + script).status == 0

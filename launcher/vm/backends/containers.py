@@ -71,7 +71,7 @@ class Containers(Backend):
         return ["--network", "host"] if guest.options.get("network") == "host" else []
 
     def _is_idle(self, instance: str) -> bool:
-        return not self.script(instance, f"ls {layout.RUNTIME}/sessions").output
+        return not self.script(instance, f"ls {layout.SESSIONS}").output
 
     def start(self, guest: Guest, claude: Binary, instance: str) -> None:
         mounts = [part for mount in self._mounts(guest) for part in self._mount_option(mount)]

@@ -94,12 +94,15 @@ class Lima(Backend):
             self.ask("delete", "-f", guest.name)
             raise Unavailable("this Lima does not know a key that keeps the guest closed; Lima 2 or newer is needed")
 
+    def _boot(self, instance: str, doing: str) -> None:
+        self.with_progress([self.path, "start", "--tty=false", "--timeout", "600s", instance], doing)
+
     def start(self, guest: Guest, claude: Binary, instance: str) -> None:
         if not self.instances(instance):
             self._create(guest)
         self.instance_for(guest, claude)
         if not self.instances(instance).get(instance):
-            self.with_progress([self.path, "start", "--tty=false", "--timeout", "600s", instance], "start the guest")
+            self._boot(instance, "start the guest")
         recipe = os.path.join(shipped("guest"), "install.sh")
         self._feed(instance, recipe, ["sh", "-s", *guest.packages], "install packages")
         self.script(instance, f"mkdir -p -m 1777 {layout.VOLUME}", root=True)
@@ -140,9 +143,7 @@ class Lima(Backend):
         if not (found := self.instances(name)):
             return
         if not found[name]:
-            self.with_progress(
-                [self.path, "start", "--tty=false", "--timeout", "600s", name], "start the guest to save its home"
-            )
+            self._boot(name, "start the guest to save its home")
         if not os.path.exists(backup := self._backup(name)):
             save = self.command(name, ["tar", "-cf", "-", "-C", layout.VOLUME, "."], root=True)
             with open(backup + ".part", "wb") as archive:
