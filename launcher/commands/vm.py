@@ -56,9 +56,7 @@ def status(made: Plan, options: Namespace) -> int:
 
 
 def shell(made: Plan, options: Namespace) -> int:
-    made = launch.with_guest(made, arguments.call([]))
-    assert made.running
-    place, _ = session.open_session(made, made.running)
+    place, _ = session.open_session(launch.with_guest(made, arguments.call([])))
     return place.run(options.command or ["bash"], terminal=os.isatty(0) and os.isatty(1))
 
 

@@ -40,9 +40,9 @@ def is_shim(path: str) -> bool:
     return _head(path).startswith(b"#!") or os.path.basename(os.path.realpath(path)) in managers
 
 
-def _stamp(path: str, env: Mapping[str, str]) -> str:
+def _stamp(path: str, env: Mapping[str, str], shim: bool) -> str:
     watched, search = [path], ""
-    if is_shim(path):
+    if shim:
         named = [os.fsdecode(word) for word in _head(path).replace(b'"', b" ").replace(b"'", b" ").split()]
         watched += [
             word for word in named if word.startswith("/") and os.path.isfile(word) and os.access(word, os.X_OK)
@@ -75,7 +75,8 @@ def _still_holds(entry: object, stamp: str, shim: bool) -> bool:
 
 def identify(path: str, env: Mapping[str, str], cache: str, wary: bool = False) -> Binary | None:
     """None for a program that only leads back to us. When `wary`, a shim is always asked."""
-    stamp, shim = _stamp(path, env), is_shim(path)
+    shim = is_shim(path)
+    stamp = _stamp(path, env, shim)
     store = os.path.join(cache, "versions.json")
     known = (files.load_state(store, binaries=dict) or {}).get("binaries", {})
     if _still_holds(known.get(path), stamp, shim) and not (shim and wary):

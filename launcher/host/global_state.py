@@ -4,7 +4,7 @@ import os
 
 from launcher import files, paths
 from launcher.claude import variables
-from launcher.host.facts import Host
+from launcher.host.facts import Host, Project
 
 
 def read(host: Host) -> files.Table:
@@ -12,9 +12,9 @@ def read(host: Host) -> files.Table:
     return files.peek_json(os.path.join(folder, ".claude.json"), 64 * files.MAX_BYTES)
 
 
-def is_trusted(host: Host) -> bool:
+def is_trusted(state: files.Table, project: Project) -> bool:
     """Whether the user trusts the project. Trust in a folder above it does not reach into a repository."""
-    project, known = host.project, read(host).get("projects")
+    known = state.get("projects")
 
     def covers(folder: str) -> bool:
         above = paths.within(project.cwd, folder) and (not project.git_dir or paths.within(folder, project.root))

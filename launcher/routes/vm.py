@@ -25,9 +25,9 @@ def judge(case: Case) -> Iterator[Finding]:
 
 
 def start(plan: "Plan") -> int:
-    from launcher.vm import lifecycle, session
+    from launcher.vm import session
 
-    return session.run(plan, plan.running or lifecycle.bring_up(plan))
+    return session.run(plan)
 
 
 ROUTE = Route("vm", COSTS, set_up, judge, start)

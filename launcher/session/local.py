@@ -49,11 +49,9 @@ class ThisMachine(foreground.Place):
 def _confirm_trust(plan: Plan) -> None:
     """Older releases start a background session, and the project's hooks, without asking about the folder."""
     host = plan.case.host
-    subject, asks_itself = (
-        ["folder", host.project.root],
-        (host.claude.version or ()) >= versions.BACKGROUND_ASKS_FOR_TRUST,
-    )
-    if asks_itself or global_state.is_trusted(host) or seen.has(host, subject):
+    subject = ["folder", host.project.root]
+    asks_itself = (host.claude.version or ()) >= versions.BACKGROUND_ASKS_FOR_TRUST
+    if asks_itself or global_state.is_trusted(global_state.read(host), host.project) or seen.has(host, subject):
         return
     from launcher import dialogs
 

@@ -22,7 +22,8 @@ MAX_DEPTH = 12
 
 
 def environment(plan: "Plan") -> dict[str, str]:
-    env = {name: value for name, value in plan.case.host.env.items() if name not in plan.exports or not plan.configured}
+    replaced = plan.exports if plan.configured else {}
+    env = {name: value for name, value in plan.case.host.env.items() if name not in replaced}
     return {**env, **plan.env, DEPTH: str(depth(env) + 1)}
 
 

@@ -31,9 +31,9 @@ claude attach "$1" <&3 2> >(grep -v ^Detached >&2); status=$?; kill $keys; exit 
 
 
 class InGuest(foreground.Place):
-    def __init__(self, guest: Running, folder: str) -> None:
+    def __init__(self, guest: Running, folder: str, piped: bool = False) -> None:
         self._backend, self._instance, self._folder = guest.backend, guest.instance, folder
-        self.piped = False  # the session's `input` file holds what was piped to us
+        self._piped = piped  # the session's `input` file holds what was piped to us
 
     def _command(self, argv: Sequence[str], terminal: bool = False) -> list[str]:
         return self._backend.command(self._instance, ["/bin/sh", f"{self._folder}/run", *argv], terminal=terminal)
@@ -43,10 +43,10 @@ class InGuest(foreground.Place):
         return [*feeding, "claude", *args]
 
     def capture(self, args: Sequence[str], feed: bytes | None = b"") -> process.Result:
-        return process.capture(self._command(self._claude(args, self.piped and feed is None)), self._backend.env, 120)
+        return process.capture(self._command(self._claude(args, self._piped and feed is None)), self._backend.env, 120)
 
     def interact(self, args: Sequence[str]) -> int:
-        return self.run(self._claude(args, self.piped), terminal=True)
+        return self.run(self._claude(args, self._piped), terminal=True)
 
     def attach(self, job: str) -> int:
         return self.run(["bash", "-c", ATTACH, "bash", job], terminal=True, forward=False)
@@ -117,8 +117,9 @@ def _stage(plan: Plan, inner: Plan, guest: Running, record: Record, piped: bytes
         f"{inside.session}/run": _run_script(plan, inner),
         f"{inside.config_dir}/settings.json": json.dumps(carry.user_settings(plan.case)),
     }
-    trusted = host.project.folders if global_state.is_trusted(host) else []
-    state = shapes.merge(carry.onboarding(global_state.read(host), trusted), guest.state)
+    hosts = global_state.read(host)
+    trusted = host.project.folders if global_state.is_trusted(hosts, host.project) else []
+    state = shapes.merge(carry.onboarding(hosts, trusted), guest.state)
     state = shapes.merge(state, carry.onboarding({}, trusted))
     if state != guest.state:
         contents[f"{layout.HOME}/.claude.json"] = json.dumps(state)
@@ -132,20 +133,20 @@ def _stage(plan: Plan, inner: Plan, guest: Running, record: Record, piped: bytes
         raise Unavailable(f"the session's files could not be written in the guest: {result.complaint}")
 
 
-def open_session(plan: Plan, guest: Running, piped: bytes | None = None) -> tuple[InGuest, Record]:
-    assert plan.inner and plan.guest
+def open_session(plan: Plan, piped: bytes | None = None) -> tuple[InGuest, Record]:
+    """`plan` comes from `launch.with_guest`, so it was judged on the guest that runs."""
+    guest = plan.running
+    assert guest and plan.inner and plan.guest
     record = start.register(plan, {}, keep=plan.case.call.detached, guest=f"{plan.guest.backend} {guest.instance}")
     _stage(plan, plan.inner, guest, record, piped)
-    place = InGuest(guest, plan.inner.case.host.session)
-    place.piped = piped is not None
-    return place, record
+    return InGuest(guest, plan.inner.case.host.session, piped is not None), record
 
 
-def run(plan: Plan, guest: Running) -> int:
+def run(plan: Plan) -> int:
     assert plan.inner
     inner, kind = plan.inner, plan.case.kind
     terminal = kind != "print" and os.isatty(1)
-    place, record = open_session(plan, guest, sys.stdin.buffer.read() if terminal and not os.isatty(0) else None)
+    place, record = open_session(plan, sys.stdin.buffer.read() if terminal and not os.isatty(0) else None)
     if kind == "attach":
         return place.attach(jobs.named_in(plan.case.call))
     if inner.setup.flags and terminal:
