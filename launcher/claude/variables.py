@@ -38,3 +38,7 @@ PER_PROCESS_PREFIX = "CLAUDE_BG_"
 
 def is_on(value: object) -> bool:
     return str(value).strip().lower() in ("1", "true", "yes", "on")
+
+
+def is_inheritable(name: str) -> bool:
+    return name not in PER_PROCESS and not name.startswith(PER_PROCESS_PREFIX)

@@ -2,23 +2,13 @@
 
 Version = tuple[int, ...]
 
-OLDEST_TESTED = (2, 1, 236)
+OLDEST_TESTED = (2, 1, 259)
 NEWEST_TESTED = (2, 1, 358)
-SANDBOX_STATUS = (2, 1, 259)
 AUTO_IS_DEFAULT = (2, 1, 283)
 BANG_LEAVES_SANDBOX = (2, 1, 260)
 BACKGROUND_ASKS_FOR_TRUST = (2, 1, 314)  # the first build on which this was measured
 
-# Under strict mode, the release from which a repository's settings cannot loosen each key.
-REPOSITORY_IGNORED = {"sandbox.excludedCommands": (2, 1, 282), "sandbox.filesystem.allowWrite": (2, 1, 285)}
-REPOSITORY_IGNORED_OTHERWISE = (2, 1, 314)
-
-KEY_SINCE = {
-    "permissions.blockReadsOutsideWorkingDirectories": (2, 1, 257),
-    "sandbox.allowNestedUserNamespaces": (2, 1, 305),
-    "permissions.blockWritesOutsideWorkingDirectories": (2, 1, 314),
-    "sandbox.credentials.preset": (2, 1, 341),
-}
+STRICT_BINDS_REPOSITORY = (2, 1, 314)  # from here, a repository's settings cannot loosen a strict sandbox at all
 
 SECURITY_FIXES = {
     (2, 1, 277): "an excluded command no longer frees the other commands in its call",

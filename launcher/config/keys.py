@@ -3,13 +3,12 @@
 import os
 import re
 
-from launcher import arguments, files, shapes
-from launcher.claude import cli, locations, schema, versions
-from launcher.errors import BadConfig, nearest
-from launcher.files import Table
+from launcher.base import files, shapes
+from launcher.base.errors import BadConfig, nearest
+from launcher.base.files import Table
+from launcher.base.names import PLATFORMS, ROUTES, Platform
+from launcher.claude import arguments, cli, locations, schema, versions
 
-ROUTES = ("scrub", "background", "vm", "direct")
-PLATFORMS = ("linux", "macos")
 BACKENDS = ("podman", "docker", "apple", "lima")
 
 _COMMON = {"on_uncontained": ("warn", "refuse"), "min_version": str, "require_verified": bool, "settings": dict}
@@ -32,9 +31,9 @@ _PROFILE = {
     "env": dict,
     "vm": VM,
 }
-PROFILE = {"description": str, "extends": str, **_PROFILE, **dict.fromkeys(PLATFORMS, _PROFILE)}
+PROFILE: Table = {"description": str, "extends": str, **_PROFILE, **dict.fromkeys(PLATFORMS, _PROFILE)}
 _POLICY = {**_COMMON, "default_profile": str, "allowed_profiles": [str], "allowed_routes": [ROUTES], "help": str}
-POLICY = {**_POLICY, **dict.fromkeys(PLATFORMS, _POLICY)}
+POLICY: Table = {**_POLICY, **dict.fromkeys(PLATFORMS, _POLICY)}
 
 # These values go on an engine's command line or into a build.
 VM_PATTERNS = {
@@ -62,7 +61,7 @@ def read(path: str) -> bytes | None:
         raise BadConfig(path, f"cannot be read: {error.strerror}") from error
 
 
-def parse(content: bytes, path: str, shape: Table, platform: str) -> Table:
+def parse(content: bytes, path: str, shape: Table, platform: Platform) -> Table:
     """A checked file, with this platform's table folded in."""
     import tomli
 

@@ -2,19 +2,20 @@
 
 import os
 
+from launcher.base.errors import BadConfig
+from launcher.base.files import Table
+from launcher.base.lean_typing import NamedTuple
+from launcher.base.names import ROUTES, Platform, RouteName
+from launcher.base.paths import Folders
 from launcher.claude import versions
 from launcher.config import keys
-from launcher.errors import BadConfig
-from launcher.files import Table
-from launcher.lean_typing import NamedTuple
-from launcher.paths import Folders
 
 
 class Policy(NamedTuple):
     file: str = ""
     default_profile: str | None = None
     allowed_profiles: list[str] | None = None
-    allowed_routes: tuple[str, ...] = keys.ROUTES
+    allowed_routes: tuple[RouteName, ...] = ROUTES
     on_uncontained: str = "warn"
     min_version: versions.Version = ()
     require_verified: bool = False
@@ -25,7 +26,7 @@ class Policy(NamedTuple):
         return self.allowed_profiles is None or profile in self.allowed_profiles
 
 
-def load(folders: Folders, platform: str) -> Policy:
+def load(folders: Folders, platform: Platform) -> Policy:
     path = os.path.join(folders.system, "policy.toml")
     content = keys.read(path)
     if content is None:
@@ -36,7 +37,7 @@ def load(folders: Folders, platform: str) -> Policy:
         raise BadConfig(path, "it or its folder can be changed by others than root; `chown root` and `chmod go-w` both")
     table = keys.parse(content, path, keys.POLICY, platform)
     table["min_version"] = versions.parse(table.get("min_version", "")) or ()
-    table["allowed_routes"] = tuple(table.get("allowed_routes", keys.ROUTES))
+    table["allowed_routes"] = tuple(table.get("allowed_routes", ROUTES))
     policy = Policy(path, **table)
     if policy.default_profile and not policy.allows(policy.default_profile):
         raise BadConfig(path, "is not among allowed_profiles", "default_profile")

@@ -3,14 +3,14 @@
 import os
 from functools import reduce
 
-from launcher import files, paths
+from launcher.base import files, paths
+from launcher.base.data import shipped
+from launcher.base.errors import BadConfig, nearest
+from launcher.base.files import Table
+from launcher.base.lean_typing import Literal, NamedTuple
+from launcher.base.names import Platform, RouteName
 from launcher.claude import versions
 from launcher.config import keys
-from launcher.data import shipped
-from launcher.errors import BadConfig, nearest
-from launcher.files import Table
-from launcher.lean_typing import NamedTuple
-from launcher.settings import Layer, relocated
 
 MAX_EXTENDS = 32
 
@@ -26,7 +26,7 @@ class Source(NamedTuple):
 class Profile(NamedTuple):
     name: str
     description: str
-    route: str
+    route: RouteName | Literal["auto",]
     on_uncontained: str
     min_version: versions.Version
     require_verified: bool
@@ -43,14 +43,6 @@ class Profile(NamedTuple):
 
     def source_of(self, key: str) -> Source:
         return next((source for source in self.sources if key in source.table), self.sources[0])
-
-    def layers(self, root: str) -> list[Layer]:
-        """Its settings. A relative path in them starts at the project's root."""
-        return [
-            Layer("profile", source.file, relocated(source.table["settings"], root), root, by_root=source.by_root)
-            for source in self.sources
-            if "settings" in source.table
-        ]
 
 
 def origins(folders: paths.Folders) -> dict[str, str]:
@@ -90,7 +82,7 @@ def locate(name: str, folders: paths.Folders, asked_by: str, below: str = "") ->
     return found[0]
 
 
-def chain(name: str, folders: paths.Folders, platform: str, asked_by: str) -> list[Source]:
+def chain(name: str, folders: paths.Folders, platform: Platform, asked_by: str) -> list[Source]:
     """A profile's file and those that it extends, highest first."""
     base = os.path.join(shipped("profiles"), "default.toml")
     sources: list[Source] = []

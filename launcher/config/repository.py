@@ -2,34 +2,22 @@
 
 import os
 
-from launcher import files, paths, shapes
-from launcher.claude import schema
+from launcher.base import files, paths, shapes
+from launcher.base.files import Table
+from launcher.base.lean_typing import Any, NamedTuple
+from launcher.base.names import Platform
+from launcher.claude.keys import ANY, KEYS
 from launcher.config import keys
-from launcher.files import Table
-from launcher.lean_typing import Any, NamedTuple
 
 FILE_NAME = ".sbx-claude.toml"
 
-_TIGHT_VALUES: Table = {
+# The value with which a key only tightens.
+_TIGHT: Table = {
+    **dict.fromkeys(("description", "min_version"), ANY),
     "on_uncontained": "refuse",
     "require_verified": True,
     "extends": "default",
-    "settings.sandbox.failIfUnavailable": True,
-    "settings.sandbox.autoAllowBashIfSandboxed": False,
-    "settings.sandbox.network.strictAllowlist": True,
-    "settings.sandbox.limits": "all",
-    "settings.sandbox.credentials.preset": "standard",
-    "settings.permissions.blockReadsOutsideWorkingDirectories": True,
-    "settings.permissions.blockWritesOutsideWorkingDirectories": True,
-    "settings.permissions.disableBypassPermissionsMode": "disable",
-    "settings.permissions.disableAutoMode": "disable",
-    **{f"settings.{key}": value for key, value in schema.STRICT.items()},
-    **{f"settings.{key}": False for key, (loose, *_) in schema.LOOSE_SCALARS.items() if loose is True},
 }
-_TIGHT_KEYS = """description min_version settings.permissions.deny settings.permissions.ask
-    settings.sandbox.filesystem.denyRead settings.sandbox.filesystem.denyWrite
-    settings.sandbox.network.deniedDomains""".split()
-_CREDENTIAL_LISTS = ("settings.sandbox.credentials.files", "settings.sandbox.credentials.envVars")
 
 
 class Trust(NamedTuple):
@@ -48,10 +36,11 @@ class RepositoryFile(NamedTuple):
 
 
 def _tightens(key: str, value: Any) -> bool:
-    if key in _CREDENTIAL_LISTS:
-        # `mask` would have the proxy send the real secret.
-        return all(entry.get("mode") == "deny" for entry in value)
-    return key in _TIGHT_KEYS or (key in _TIGHT_VALUES and value == _TIGHT_VALUES[key])
+    row = KEYS.get(key.removeprefix("settings.")) if key.startswith("settings.") else None
+    tight = row.tight if row else _TIGHT.get(key)
+    # `mask` would have the proxy send the real secret.
+    masks = isinstance(value, list) and any(isinstance(entry, dict) and entry.get("mode") != "deny" for entry in value)
+    return value == tight or (tight is ANY and not masks)
 
 
 def divide(table: Table) -> tuple[Table, Table]:
@@ -67,7 +56,7 @@ def divide(table: Table) -> tuple[Table, Table]:
     return tightening, grants
 
 
-def load(root: str, platform: str) -> RepositoryFile | None:
+def load(root: str, platform: Platform) -> RepositoryFile | None:
     path = os.path.join(root, FILE_NAME)
     content = keys.read(path)
     if content is None:

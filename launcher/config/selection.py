@@ -1,16 +1,19 @@
 """Which profile a launch uses, with the repository's file on top and the policy underneath."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from launcher import files
+from launcher.base import files, shapes
+from launcher.base.errors import BadConfig
+from launcher.base.lean_typing import NamedTuple
+from launcher.base.names import Platform
+from launcher.base.paths import Folders
+from launcher.claude.keys import DOMAINS
+from launcher.claude.settings import Layer, relocated, repository_domains
 from launcher.config import policy, profiles, repository
 from launcher.config.policy import Policy
 from launcher.config.profiles import Profile, Source
 from launcher.config.repository import RepositoryFile, Trust
-from launcher.errors import BadConfig
-from launcher.lean_typing import NamedTuple
-from launcher.paths import Folders
 
 VARIABLE = "SBX_CLAUDE_PROFILE"
 EVERYWHERE = "*"  # in the file of choices, the key of the user's own; the others are projects
@@ -28,6 +31,19 @@ class Config(NamedTuple):
         """The keys of the repository's file that wait for `sbx trust`."""
         waiting = self.repository and self.repository.content != self.trust.content
         return list(self.repository.grants) if self.repository and waiting else []
+
+    def layers(self, found: Sequence[Layer], root: str) -> tuple[Layer, ...]:
+        """Every layer of a launch: Claude Code's own, and ours. A relative path in ours starts at the project's root."""
+        ours = [("profile", source) for source in self.profile.sources]
+        ours.append(("policy", Source(self.policy.file, {"settings": self.policy.settings}, by_root=True)))
+        layers = [
+            Layer(scope, file, relocated(table["settings"], root), root, by_root=by_root)
+            for scope, (file, table, by_root) in ours
+            if table.get("settings")
+        ]
+        if approved := [domain for domain in repository_domains(found) if domain in self.trust.domains]:
+            layers.append(Layer("profile", "sbx trust", shapes.nest(DOMAINS, approved)))
+        return (*found, *layers)
 
 
 def choices_path(folders: Folders) -> str:
@@ -57,7 +73,7 @@ def choose(flag: str | None, env: Mapping[str, str], folders: Folders, root: str
     return (rules.default_profile, rules.file) if rules.default_profile else ("default", "default")
 
 
-def load(flag: str | None, env: Mapping[str, str], folders: Folders, root: str, platform: str) -> Config:
+def load(flag: str | None, env: Mapping[str, str], folders: Folders, root: str, platform: Platform) -> Config:
     rules = policy.load(folders, platform)
     name, chosen_by = choose(flag, env, folders, root, rules)
     sources = profiles.chain(name, folders, platform, chosen_by)

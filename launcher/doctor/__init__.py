@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from launcher.files import Table
-from launcher.findings import Finding
+from launcher.base.files import Table
+from launcher.model.findings import Finding
 
 
 class Check(NamedTuple):
@@ -19,5 +19,6 @@ class Check(NamedTuple):
         return {**fields, "source": {"file": self.file or None, "key": self.key or None}}
 
 
-def from_finding(finding: Finding, status: str) -> Check:
+def from_finding(finding: Finding) -> Check:
+    status = "fail" if finding.is_grave else finding.health
     return Check(finding.id, status, finding.message, finding.fix, finding.file, finding.key)

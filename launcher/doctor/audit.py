@@ -1,199 +1,152 @@
 """Settings that are risky or do not do what they seem to, in every scope, whether or not they apply to this launch."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from launcher import shapes
-from launcher.case import Case
-from launcher.claude import schema, variables, versions
+from launcher.base import shapes
+from launcher.claude import keys, schema, variables, versions
 from launcher.doctor import Check
-from launcher.routes.auto import named_mode
-from launcher.settings import MANAGED, Layer
+from launcher.model.launch import Launch
 
 SCRIPT_RUNNERS = ("make", "npm", "sh", "bash")
 
-# A hit is a message, a fix, a file and a key.
-Hits = Iterator[tuple[str, str, str, str]]
+
+class Audit(NamedTuple):
+    passes: str  # what it says when nothing is found
+    keys: tuple[str, ...]  # each value, or each entry of a list, is looked at
+    objects: Callable[[Launch, Any], object]  # the message about a value, or nothing
+    fix: str
 
 
-def _values(case: Case, key: str) -> Iterator[tuple[Any, Layer]]:
-    found = ((shapes.lookup(layer.data, key), layer) for layer in case.settings.layers)
-    return ((value, layer) for value, layer in found if value is not None)
+def _values(launch: Launch, key: str) -> Iterator[tuple[Any, str]]:
+    """With the file of each."""
+    for layer in launch.unrouted().settings.layers:
+        if (value := shapes.lookup(layer.data, key)) is not None:
+            yield from ((item, layer.file) for item in (value if isinstance(value, list) else [value]))
+    if key.startswith("env.") and key[4:] in launch.host.env:
+        yield launch.host.env[key[4:]], "the environment"
 
 
-def _entries(case: Case, key: str) -> Iterator[tuple[str, Layer]]:
-    return ((str(item), layer) for value, layer in _values(case, key) if isinstance(value, list) for item in value)
-
-
-def _variable(case: Case, name: str) -> Iterator[tuple[object, str]]:
-    yield from ((value, layer.file) for value, layer in _values(case, f"env.{name}"))
-    if name in case.host.env:
-        yield case.host.env[name], "the environment"
-
-
-def _in_auto_mode(case: Case) -> bool:
-    if mode := named_mode(case):
+def _in_auto_mode(launch: Launch) -> bool:
+    if mode := launch.named_mode:
         return mode[0] == "auto"
-    by_default = (case.host.claude.version or ()) >= versions.AUTO_IS_DEFAULT
-    return by_default and case.route != "scrub" and not case.settings.value("permissions.defaultMode")
+    by_default = launch.settings.version >= versions.AUTO_IS_DEFAULT
+    return by_default and not launch.scrubbed and not launch.settings.value(keys.MODE)
 
 
-def scrub_variable(case: Case) -> Hits:
-    """The scrub variable is not set by hand"""
-    effect = (
-        "does not cover `!` on macOS"
-        if case.host.platform == "macos"
-        else "makes the home folder writable for plain `claude`"
-    )
-    for value, file in _variable(case, variables.SCRUB):
-        if variables.is_on(value):
-            message = f"The scrub variable alone {effect}"
-            fix = "Remove it; the launcher sets it with a fence."
-            yield message, fix, file, f"env.{variables.SCRUB}"
+def _scrub_by_hand(launch: Launch, value: object) -> object:
+    on_mac = launch.host.platform == "macos"
+    effect = "does not cover `!` on macOS" if on_mac else "makes the home folder writable for plain `claude`"
+    return variables.is_on(value) and f"The scrub variable alone {effect}"
 
 
-def block_overruled(case: Case) -> Hits:
-    """No file tries to undo a block on reads or writes"""
-    for name in ("Reads", "Writes"):
-        key = f"permissions.block{name}OutsideWorkingDirectories"
-        values = list(_values(case, key))
-        for value, layer in values:
+def _excluded(launch: Launch, command: object) -> str:
+    words = str(command).split() or [""]
+    if words[0].startswith("unshare"):
+        return f"`{command}` has no effect: unshare is never excluded"
+    script = words[0] in SCRIPT_RUNNERS or any("/" in word and not word.startswith("/") for word in words)
+    editable = ", and the script that it runs can be edited first" * script
+    return f"`{command}` gets no limit on files or network wherever the entry applies{editable}"
+
+
+def _broad_domain(launch: Launch, entry: object) -> object:
+    domain = str(entry).removeprefix("WebFetch(domain:").removesuffix(")").removeprefix("*.").removeprefix("api.")
+    return domain in schema.BROAD_DOMAINS and f"{entry} is a way out for data: the proxy does not look inside TLS"
+
+
+AUDITS = {
+    "audit-scrub-variable": Audit(
+        "The scrub variable is not set by hand", (f"env.{variables.SCRUB}",), _scrub_by_hand,
+        "Remove it; the launcher sets it with a fence."),
+    "audit-excluded-commands": Audit(
+        "No command is excluded from the sandbox", ("sandbox.excludedCommands",), _excluded,
+        "Remove the entry, or grant only the paths and domains that it needs."),
+    "audit-nested-namespaces": Audit(
+        "Nested user namespaces are not allowed", (keys.NAMESPACES,),
+        lambda _, on: on is True and "Any command can get around the file protections, and this alone does not mend rootless podman",
+        "Narrower choices: exclude `podman *`, or start Chromium with --no-sandbox. Each gives up another boundary."),
+    "audit-auto-allow": Audit(
+        "autoAllowBashIfSandboxed is not relied on in auto mode", ("sandbox.autoAllowBashIfSandboxed",),
+        lambda launch, on: on is True and _in_auto_mode(launch) and "This approves nothing in auto mode",
+        'Set permissions.defaultMode to "default" to use it.'),
+    "audit-auto-mode-disabled": Audit(
+        "Nothing defeats a request for auto mode", ("permissions.disableAutoMode", "disableAutoMode"),
+        lambda launch, _: launch.named_mode and _in_auto_mode(launch) and "Auto mode is asked for, and this turns it off",
+        "Remove one of the two; if it is managed, ask the administrator or use another profile."),
+    "audit-broad-allow-rules": Audit(
+        "No rule allows every command", ("permissions.allow",),
+        lambda _, rule: rule in ("Bash", "Bash(*)", "Bash(:*)") and f"{rule} approves every command, and auto mode drops it",
+        "Allow single commands; use deny rules for what must never run."),
+    "audit-review-trust": Audit(
+        "The trust prompt of ultrareview is on", (f"env.{variables.NO_REVIEW_TRUST}",),
+        lambda _, on: variables.is_on(on) and "This removes a trust prompt that is meant for untrusted code", "Remove it."),
+    "audit-broad-domains": Audit(
+        "No allowed domain lets anyone receive data", (keys.DOMAINS, "permissions.allow"), _broad_domain,
+        "Allow a narrower host, or a mirror of your own."),
+    "audit-config-directory": Audit(
+        "The config directory does not hide the login", (f"env.{variables.CONFIG_DIR}",),
+        lambda launch, _: launch.host.platform == "macos" and "On macOS, setting this looks like a logout, even to its default",
+        "Unset it, or log in again."),
+    "audit-shell-prefix": Audit(
+        "No shell prefix stands in for a sandbox", ("env.CLAUDE_CODE_SHELL_PREFIX",),
+        lambda *_: "This wraps `!`, hooks and MCP servers, but not agent view's jobs", "Do not rely on it to contain them."),
+}  # fmt: skip
+
+
+def block_overruled(launch: Launch) -> Iterator[Check]:
+    for key in (keys.BLOCK_READS, keys.BLOCK_WRITES):
+        values = list(_values(launch, key))
+        for value, file in values:
             if value is False and any(other is True for other, _ in values):
-                yield "This has no effect: true in any file wins", "Remove it.", layer.file, key
+                yield Check(
+                    "audit-block-overruled",
+                    "warn",
+                    "This has no effect: true in any file wins",
+                    "Remove it.",
+                    file,
+                    key,
+                )
 
 
-def excluded_commands(case: Case) -> Hits:
-    """No command is excluded from the sandbox"""
-    for command, layer in _entries(case, "sandbox.excludedCommands"):
-        words = command.split() or [""]
-        message = f"`{command}` gets no limit on files or network wherever the entry applies"
-        if words[0].startswith("unshare"):
-            message = f"`{command}` has no effect: unshare is never excluded"
-        elif words[0] in SCRIPT_RUNNERS or any("/" in word and not word.startswith("/") for word in words):
-            message += ", and the script that it runs can be edited first"
-        fix = "Remove the entry, or grant only the paths and domains that it needs."
-        yield message, fix, layer.file, "sandbox.excludedCommands"
-
-
-def nested_namespaces(case: Case) -> Hits:
-    """Nested user namespaces are not allowed"""
-    for value, layer in _values(case, key := "sandbox.allowNestedUserNamespaces"):
-        if value is True:
-            fix = "Narrower choices: exclude `podman *`, or start Chromium with --no-sandbox. Each gives up another boundary."
-            message = "Any command can get around the file protections, and this alone does not mend rootless podman"
-            yield message, fix, layer.file, key
-
-
-def auto_allow(case: Case) -> Hits:
-    """autoAllowBashIfSandboxed is not relied on in auto mode"""
-    for value, layer in _values(case, key := "sandbox.autoAllowBashIfSandboxed"):
-        if value is True and _in_auto_mode(case):
-            message = "This approves nothing in auto mode"
-            fix = 'Set permissions.defaultMode to "default" to use it.'
-            yield message, fix, layer.file, key
-
-
-def auto_mode_disabled(case: Case) -> Hits:
-    """Nothing defeats a request for auto mode"""
-    mode = named_mode(case)
-    for key in ("permissions.disableAutoMode", "disableAutoMode") if mode and mode[0] == "auto" else ():
-        for _, layer in _values(case, key):
-            fix = (
-                "Ask the administrator, or use another profile." if layer.scope in MANAGED else "Remove one of the two."
-            )
-            yield "Auto mode is asked for, and this turns it off", fix, layer.file, key
-
-
-def broad_allow_rules(case: Case) -> Hits:
-    """No rule allows every command"""
-    for rule, layer in _entries(case, "permissions.allow"):
-        if rule in ("Bash", "Bash(*)", "Bash(:*)"):
-            message = f"{rule} approves every command, and auto mode drops it"
-            fix = "Allow single commands; use deny rules for what must never run."
-            yield message, fix, layer.file, "permissions.allow"
-
-
-def review_trust(case: Case) -> Hits:
-    """The trust prompt of ultrareview is on"""
-    for value, file in _variable(case, variables.NO_REVIEW_TRUST):
-        if variables.is_on(value):
-            message = "This removes a trust prompt that is meant for untrusted code"
-            fix = "Remove it."
-            yield message, fix, file, f"env.{variables.NO_REVIEW_TRUST}"
-
-
-def broad_domains(case: Case) -> Hits:
-    """No allowed domain lets anyone receive data"""
-    for key in (schema.DOMAINS, "permissions.allow"):
-        for entry, layer in _entries(case, key):
-            domain = entry.removeprefix("WebFetch(domain:").removesuffix(")").removeprefix("*.").removeprefix("api.")
-            if domain in schema.BROAD_DOMAINS:
-                message = f"{entry} is a way out for data: the proxy does not look inside TLS"
-                yield message, "Allow a narrower host, or a mirror of your own.", layer.file, key
-
-
-def unsandboxable_tools(case: Case) -> Hits:
-    """The project shows no sign of a tool that fails in the sandbox"""
+def unsandboxable_tools(launch: Launch) -> Iterator[Check]:
     advice = {
         ("Dockerfile", "compose.yaml", "docker-compose.yml"): "docker does not work in the sandbox",
         ("jest.config.js", "jest.config.ts"): "jest needs --no-watchman in the sandbox",
     }
-    if case.host.platform == "macos":
+    if launch.host.platform == "macos":
         advice["go.mod", "main.tf"] = "Go programs (gh, gcloud, terraform) fail TLS in the macOS sandbox"
     for names, message in advice.items():
-        for path in filter(case.host.disk.exists, (f"{case.host.project.root}/{name}" for name in names)):
-            yield message, "Run it in another terminal rather than excluding it.", path, ""
+        for path in filter(launch.host.disk.exists, (f"{launch.host.project.root}/{name}" for name in names)):
+            yield Check(
+                "audit-unsandboxable-tools",
+                "warn",
+                message,
+                "Run it in another terminal rather than excluding it.",
+                path,
+            )
 
 
-def updates(case: Case) -> Hits:
-    """Updates cannot change the boundary unnoticed"""
-    frozen = case.is_on("DISABLE_AUTOUPDATER") or case.config.profile.require_verified
-    if not frozen:
-        channel = case.settings.value("autoUpdatesChannel") or "latest"
+def updates(launch: Launch) -> Iterator[Check]:
+    if not (launch.is_on("DISABLE_AUTOUPDATER") or launch.config.profile.require_verified):
+        channel = launch.settings.value("autoUpdatesChannel") or "latest"
         message = f"Claude Code updates itself on the {channel} channel, and a release can move the boundary"
         fix = "Set require_verified = true, or run `sbx-claude sbx verify` after updates."
-        yield message, fix, "", "require_verified"
+        yield Check("audit-updates", "warn", message, fix, key="require_verified")
 
 
-def config_directory(case: Case) -> Hits:
-    """The config directory does not hide the login"""
-    for _, file in _variable(case, variables.CONFIG_DIR) if case.host.platform == "macos" else ():
-        message = "On macOS, setting this looks like a logout, even to its default"
-        fix = "Unset it, or log in again."
-        yield message, fix, file, variables.CONFIG_DIR
-
-
-def shell_prefix(case: Case) -> Hits:
-    """No shell prefix stands in for a sandbox"""
-    for _, file in _variable(case, name := "CLAUDE_CODE_SHELL_PREFIX"):
-        message = "This wraps `!`, hooks and MCP servers, but not agent view's jobs"
-        fix = "Do not rely on it to contain them."
-        yield message, fix, file, f"env.{name}"
-
-
-AUDITS: tuple[Callable[[Case], Hits], ...] = (
-    scrub_variable,
-    block_overruled,
-    excluded_commands,
-    nested_namespaces,
-    auto_allow,
-    auto_mode_disabled,
-    broad_allow_rules,
-    review_trust,
-    broad_domains,
-    unsandboxable_tools,
-    updates,
-    config_directory,
-    shell_prefix,
-)
-
-
-def check_id(audit: Callable[[Case], Hits]) -> str:
-    return "audit-" + audit.__name__.replace("_", "-")
-
-
-def run(case: Case) -> Iterator[Check]:
-    """An audit's docstring is what it says when it passes."""
-    for audit in AUDITS:
-        hits = [Check(check_id(audit), "warn", *hit) for hit in audit(case)]
-        yield from hits or [Check(check_id(audit), "pass", audit.__doc__ or "")]
+def run(launch: Launch) -> Iterator[Check]:
+    for name, audit in AUDITS.items():
+        found = (
+            (audit.objects(launch, value), file, key) for key in audit.keys for value, file in _values(launch, key)
+        )
+        hits = [Check(name, "warn", str(message), audit.fix, file, key) for message, file, key in found if message]
+        yield from hits or [Check(name, "pass", audit.passes)]
+    for check, passed in (
+        (block_overruled, Check("audit-block-overruled", "pass", "No file tries to undo a block on reads or writes")),
+        (
+            unsandboxable_tools,
+            Check("audit-unsandboxable-tools", "pass", "The project shows no sign of a tool that fails in the sandbox"),
+        ),
+        (updates, Check("audit-updates", "pass", "Updates cannot change the boundary unnoticed")),
+    ):
+        yield from list(check(launch)) or [passed]

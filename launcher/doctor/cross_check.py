@@ -2,62 +2,46 @@
 
 from collections.abc import Iterator
 
-from launcher import files, plan
+from launcher.base import files, process
 from launcher.claude import variables, versions
 from launcher.doctor import Check
-from launcher.host import process
-from launcher.plan import Plan
-from launcher.session import start, tidy
+from launcher.model.plan import Plan
+from launcher.run import session, tidy
 
 
-def _ask(made: Plan) -> process.Result:
+def _ask(plan: Plan) -> process.Result:
     # Under the scrub variable even this leaves placeholders. It is turned off, and recorded in case managed settings insist.
-    made = plan.with_setting(made._replace(inner=None), f"env.{variables.SCRUB}", "0")
-    host = made.case.host
-    with tidy.watching(host.folders.state):
-        record = start.register(made, made.settings)
-        try:
-            flags = [f"--setting-sources={sources}" for sources in made.case.call.values("--setting-sources")[-1:]]
-            argv = [
-                host.claude.path,
-                *flags,
-                "--settings",
-                made.case.call.last("--settings") or "",
-                "sandbox",
-                "status",
-            ]
-            return process.capture(argv, start.environment(made))
-        finally:
-            tidy.finish(record)
-
-
-def run(made: Plan) -> Iterator[Check]:
-    if (made.case.host.claude.version or ()) < versions.SANDBOX_STATUS or not made.configured or made.failure:
-        yield Check(
-            "cross-check",
-            "warn",
-            "This set-up cannot be checked against `claude sandbox status`",
-            "Mend the failures above, or update.",
-        )
-        return
+    plan = plan._replace(start="replace").with_setting(f"env.{variables.SCRUB}", "0")
+    host, args = plan.launch.host, plan.launch.args
+    sources = [f"--setting-sources={named}" for named in args.values("--setting-sources")[-1:]]
+    argv = [host.claude.path, *sources, "--settings", args.last("--settings") or "", "sandbox", "status"]
     try:
-        result = _ask(made)
+        with tidy.watching(host.folders.state):
+            record = session.register(plan, plan.settings)
+            try:
+                return process.capture(argv, session.environment(plan))
+            finally:
+                tidy.finish(record)
     except OSError as error:
-        result = process.Result(1, b"", f"{error.filename}: {error.strerror}")
+        return process.Result(1, b"", f"{error.filename}: {error.strerror}")
+
+
+def run(plan: Plan) -> Iterator[Check]:
+    if plan.launch.settings.version < versions.OLDEST_TESTED or not plan.configured:
+        message = "This set-up cannot be checked against `claude sandbox status`"
+        yield Check("cross-check", "warn", message, "Mend the failures above, or update.")
+        return
+    result = _ask(plan)
     status = files.as_table(result.output.strip().rpartition(b"\n")[2])
     theirs = (status.get("enabled"), status.get("enabled") and status.get("strictMode"))
     ours = [
-        (enabled, enabled and tier.settings.value("sandbox.allowUnsandboxedCommands") is False)
-        for tier in plan.tiers(made.case)
-        for enabled in [tier.settings.value("sandbox.enabled") is True]
+        (enabled, enabled and settings.value("sandbox.allowUnsandboxedCommands") is False)
+        for settings in plan.launch.settings.tiers()
+        for enabled in [settings.value("sandbox.enabled") is True]
     ]
     if "strictMode" not in status:
-        yield Check(
-            "cross-check",
-            "warn",
-            f"`claude sandbox status` gave no answer: {result.complaint}",
-            "Run `sbx-claude sbx verify`.",
-        )
+        message = f"`claude sandbox status` gave no answer: {result.complaint}"
+        yield Check("cross-check", "warn", message, "Run `sbx-claude sbx verify`.")
     elif theirs in ours:
         yield Check("cross-check", "pass", "`claude sandbox status` agrees with our reading of the settings")
     else:

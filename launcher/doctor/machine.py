@@ -3,68 +3,56 @@
 import os
 from collections.abc import Iterator
 
-from launcher import findings
+from launcher.base import process
+from launcher.base.errors import Failure
 from launcher.claude import variables, versions
 from launcher.doctor import Check
-from launcher.errors import Failure
-from launcher.host import binary, process
-from launcher.plan import Plan
+from launcher.host import binary, jobs
+from launcher.model import findings
+from launcher.model.plan import InGuest, Plan
 from launcher.routes import background
-from launcher.session import jobs
 
 
 def claudes_on_path(plan: Plan) -> Iterator[Check]:
-    host, used = plan.case.host, plan.case.host.claude
-    yield Check(
-        "claude",
-        "pass" if used.version else "fail",
-        f"Launches start {used.path}, version {versions.spell(used.version)}",
-        "" if used.version else "Reinstall Claude Code.",
+    host, used = plan.launch.host, plan.launch.host.claude
+    message = f"Launches start {used.path}, version {versions.spell(used.version)}"
+    yield (
+        Check("claude", "pass", message) if used.version else Check("claude", "fail", message, "Reinstall Claude Code.")
     )
     for path in process.on_path("claude", host.env):
         if binary.is_ours(path) or os.path.realpath(path) == os.path.realpath(used.path):
             continue
         if process.from_project(path, host.project.root, host.home):
-            yield Check(
-                "other-claude",
-                "warn",
-                f"{path} comes from the project, and is never run by the launcher",
-                "Take it off PATH.",
+            message, fix = f"{path} comes from the project, and is never run by the launcher", "Take it off PATH."
+        else:
+            other = binary.identify(path, host.env, host.folders.cache)
+            what = f"version {versions.spell(other.version)}" if other else "which leads back to the launcher"
+            message, fix = (
+                f"Also on PATH: {path}, {what}",
+                "Uninstall one of them." * bool(other and other.version != used.version),
             )
-            continue
-        other = binary.identify(path, host.env, host.folders.cache)
-        what = f"version {versions.spell(other.version)}" if other else "which leads back to the launcher"
-        differs = other is not None and other.version != used.version
-        yield Check(
-            "other-claude",
-            "warn" if differs else "pass",
-            f"Also on PATH: {path}, {what}",
-            "Uninstall one of them." * differs,
-        )
+        yield Check("other-claude", "warn" if fix else "pass", message, fix)
 
 
 def security_fixes(plan: Plan) -> Iterator[Check]:
-    if plan.case.host.claude.version and not any(finding.id == "old-version" for finding in plan.findings):
+    if plan.launch.settings.version >= max(versions.SECURITY_FIXES):
         yield Check("old-version", "pass", "This version has every security fix that the launcher knows of")
 
 
 def sandbox(plan: Plan) -> Iterator[Check]:
-    host = plan.case.host
-    if host.sandbox.state == "ok":
+    (state, detail, fix), linux = plan.launch.host.sandbox, plan.launch.host.platform == "linux"
+    if state == "ok":
         yield Check(
-            "sandbox",
-            "pass",
-            "bubblewrap starts and socat is installed" if host.platform == "linux" else "The macOS sandbox starts",
+            "sandbox", "pass", "bubblewrap starts and socat is installed" if linux else "The macOS sandbox starts"
         )
     else:
-        status = "warn" if plan.route == "vm" else "fail"
         yield Check(
-            "sandbox", status, f"The host's sandbox is {host.sandbox.state}: {host.sandbox.detail}", host.sandbox.fix
+            "sandbox", "warn" if plan.route == "vm" else "fail", f"The host's sandbox is {state}: {detail}", fix
         )
 
 
 def background_sessions(plan: Plan) -> Iterator[Check]:
-    obstacles = [finding for finding in background.judge(plan.case.unrouted()) if finding.id == "background-disabled"]
+    obstacles = list(background.disabled(plan.launch.unrouted()))
     for finding in obstacles:
         yield Check("background", "warn", finding.message, finding.fix, finding.file, finding.key)
     if not obstacles:
@@ -72,20 +60,14 @@ def background_sessions(plan: Plan) -> Iterator[Check]:
 
 
 def supervisor(plan: Plan) -> Iterator[Check]:
-    host = plan.case.host
+    host = plan.launch.host
     theirs = jobs.supervisor_environment(host.config_dir)
     telling = (
-        "ANTHROPIC_",
-        "AWS_",
-        "CLAUDE_CODE_USE_",
+        *"ANTHROPIC_ AWS_ CLAUDE_CODE_USE_ PATH VIRTUAL_ENV".split(),
         variables.SCRUB,
-        "PATH",
-        "VIRTUAL_ENV",
-        *plan.case.config.profile.env,
+        *plan.launch.config.profile.env,
     )
-    stale = sorted(
-        name for name, value in theirs.items() if name.startswith(telling) and value != host.env.get(name, "0")
-    )
+    stale = sorted(name for name in theirs if name.startswith(telling) and theirs[name] != host.env.get(name, "0"))
     if stale:
         message = f"The running supervisor has other values for {', '.join(stale)}; sessions that bypass the launcher get them"
         yield Check("supervisor", "warn", message, "When no session needs it, run `claude daemon stop --any`.")
@@ -96,27 +78,27 @@ def supervisor(plan: Plan) -> Iterator[Check]:
 
 
 def engine(plan: Plan) -> Iterator[Check]:
-    if not plan.guest:
+    if not isinstance(plan.start, InGuest):
         return
-    from launcher.vm import lifecycle
+    from launcher.engines import lifecycle
 
     try:
         backend = lifecycle.connect(plan)
         backend.check()
-        instances = backend.instances(plan.guest.name)
+        instances = backend.instances(plan.start.guest.name)
     except Failure as failure:
         yield Check(
             "vm-engine", "fail", str(failure), "Start or install the engine; a launch never falls back to the host."
         )
         return
     state = "running" if any(instances.values()) else "stopped" if instances else "made at the first launch"
-    yield Check("vm-engine", "pass", f"{plan.guest.backend} answers; this project's guest is {state}")
+    yield Check("vm-engine", "pass", f"{plan.start.guest.backend} answers; this project's guest is {state}")
 
 
 def verdict(plan: Plan) -> Iterator[Check]:
     basis = f"measured {plan.measured}" if plan.measured else "by rules"
     status = {"contained": "pass", "partial": "warn"}.get(plan.verdict, "fail")
-    fix = "See the findings below." * bool(findings.exits(plan.findings))
+    fix = "See the findings below." * bool(findings.gaps(plan.findings))
     yield Check("verdict", status, f"A launch here is {plan.verdict}, on the {plan.route} route ({basis})", fix)
 
 

@@ -7,11 +7,10 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from launcher import files, paths
+from launcher.base import files, paths, process
+from launcher.base.errors import NotExecutable, NotFound
 from launcher.claude import locations, variables, versions
-from launcher.errors import NotExecutable, NotFound
-from launcher.host import process
-from launcher.host.facts import Binary
+from launcher.model.facts import Binary
 
 # Set while we ask a candidate for its version. A launcher that sees it has been called back by another tool's shim.
 ASKING = "SBX_CLAUDE_ASKING"
@@ -63,13 +62,13 @@ def ask_version(path: str, env: Mapping[str, str]) -> str:
 
 def _still_holds(entry: object, stamp: str, shim: bool) -> bool:
     match entry:
-        case {"stamp": str(kept), "answer": str(answer), "at": int(at)} if kept == stamp:
+        case {"stamp": str(kept), "answer": str(answer), "at": int(workspace)} if kept == stamp:
             version = versions.parse(answer)
             if not shim:
                 return version is not None
-            # Behind a shim, only an upgrade is likely to go unseen. From here up, none changes a verdict by rules.
-            settled = answer == _LOOPS or (version or ()) >= versions.REPOSITORY_IGNORED_OTHERWISE
-            return settled and 0 <= time.time() - at < SHIM_CACHE_SECONDS
+            # Behind a shim, only an upgrade is likely to go unseen. From here up, none makes a verdict worse.
+            settled = answer == _LOOPS or (version or ()) >= versions.STRICT_BINDS_REPOSITORY
+            return settled and 0 <= time.time() - workspace < SHIM_CACHE_SECONDS
     return False
 
 

@@ -2,9 +2,9 @@
 
 import os
 
-from launcher import files, paths
+from launcher.base import files, paths
 from launcher.claude import variables
-from launcher.host.facts import Host, Project
+from launcher.model.facts import Host, Project
 
 
 def read(host: Host) -> files.Table:

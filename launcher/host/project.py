@@ -5,9 +5,9 @@ import os
 import re
 from contextlib import suppress
 
-from launcher import files, paths
-from launcher.errors import Unavailable
-from launcher.host.facts import Project
+from launcher.base import files, paths
+from launcher.base.errors import Unavailable
+from launcher.model.facts import Project
 
 
 def working_directory() -> str:

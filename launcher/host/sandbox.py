@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterable, Mapping
 
-from launcher.host import process, trial
-from launcher.host.facts import Sandbox
+from launcher.base import process
+from launcher.host import sandbox_check
+from launcher.model.facts import Sandbox
 
 PACKAGES = {"bwrap": "bubblewrap", "socat": "socat"}
 INSTALLERS = {
@@ -61,7 +62,9 @@ def check_linux(env: Mapping[str, str], pinned: Mapping[str, str | None], proc: 
         command = next((line for tool, line in INSTALLERS.items() if any(process.on_path(tool, env))), None)
         fix = f"Run: {command or INSTALLERS['apt-get']} {' '.join(missing)}"
         return Sandbox("missing", f"{' and '.join(missing)} {'is' if len(missing) == 1 else 'are'} not installed", fix)
-    said = trial.run([found["bwrap"], *trial.BWRAP, *(trial.WITH_PROC if proc else ()), *trial.NOTHING])
+    said = sandbox_check.run(
+        [found["bwrap"], *sandbox_check.BWRAP, *(sandbox_check.WITH_PROC if proc else ()), *sandbox_check.NOTHING]
+    )
     if said is None:
         return Sandbox()
     container = any(os.path.exists(mark) for mark in ("/.dockerenv", "/run/.containerenv")) or "mount proc" in said
@@ -70,6 +73,6 @@ def check_linux(env: Mapping[str, str], pinned: Mapping[str, str | None], proc: 
 
 
 def check_macos() -> Sandbox:
-    said = trial.run(trial.MACOS)
+    said = sandbox_check.run(sandbox_check.MACOS)
     fix = "Start sbx-claude from a terminal that is not itself in a sandbox."
     return Sandbox("blocked", f"the macOS sandbox does not start ({said})", fix) if said else Sandbox()

@@ -4,15 +4,16 @@ import json
 import os
 from collections.abc import Iterator
 
-from launcher import files, paths, shapes
-from launcher.arguments import Call
+from launcher.base import files, paths, shapes
+from launcher.base.errors import BadConfig
+from launcher.base.files import Table
+from launcher.base.lean_typing import NoReturn
+from launcher.base.names import Platform
 from launcher.claude import locations, schema
+from launcher.claude.arguments import ClaudeArgs
+from launcher.claude.settings import Layer, relocated
 from launcher.config import keys
-from launcher.errors import BadConfig
-from launcher.files import Table
-from launcher.host.facts import Project
-from launcher.lean_typing import NoReturn
-from launcher.settings import Layer, relocated
+from launcher.model.facts import Project
 
 
 def _no_constant(name: str) -> NoReturn:
@@ -64,7 +65,7 @@ def _plist(content: bytes) -> Table:
         raise ValueError(str(error)) from error
 
 
-def managed(platform: str, config_dir: str, user: str, prefix: str = "") -> list[Layer]:
+def managed(platform: Platform, config_dir: str, user: str, prefix: str = "") -> list[Layer]:
     """Highest first. `prefix` stands before the system's paths, for tests."""
     folder = prefix + locations.MANAGED_FOLDER[platform]
     drop_ins = os.path.join(folder, "managed-settings.d")
@@ -88,7 +89,7 @@ def merges(layers: list[Layer]) -> bool:
     return any(layer.data.get("managedSourcesBehavior") == "merge" for layer in layers)
 
 
-def personal(project: Project, config_dir: str, call: Call) -> list[Layer]:
+def personal(project: Project, config_dir: str, call: ClaudeArgs) -> list[Layer]:
     """The local, project and user scopes, less those that --setting-sources drops."""
     named = call.last("--setting-sources")
     wanted = ("local", "project", "user") if named is None else [name.strip() for name in named.split(",")]
@@ -98,7 +99,7 @@ def personal(project: Project, config_dir: str, call: Call) -> list[Layer]:
     return [layer for scope, file, root in places if scope in wanted for layer in read(scope, file, root)]
 
 
-def from_flags(call: Call, cwd: str, home: str) -> Iterator[Layer]:
+def from_flags(call: ClaudeArgs, cwd: str, home: str) -> Iterator[Layer]:
     """The user's own --settings, of which only the last counts, and the Agent SDK's --managed-settings."""
     for flag, scope in (("--settings", "flag"), ("--managed-settings", "parent")):
         if not call.has(flag):

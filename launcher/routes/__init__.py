@@ -1,34 +1,38 @@
-"""The routes. Each module has a `ROUTE`; this interface is all that the planner and the launch know of it."""
+"""The routes. Each module that `names.RouteName` lists has a `ROUTE`, which is all that the planner knows of it."""
 
-from collections.abc import Callable, Iterator
-from importlib import import_module
+from collections.abc import Callable
 
-from launcher.case import Case
-from launcher.files import Table
-from launcher.findings import Finding
-from launcher.lean_typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    from launcher.plan import Plan
-
-
-class Setup(NamedTuple):
-    """What a route adds to a launch."""
-
-    settings: Table
-    findings: tuple[Finding, ...] = ()
-    links: tuple[tuple[str, str], ...] = ()  # links that the sandbox loses, with their targets
-    flags: tuple[str, ...] = ()
+from launcher import rules
+from launcher.base.lean_typing import NamedTuple
+from launcher.base.names import PROMISES, Promise, RouteName
+from launcher.model import findings
+from launcher.model.findings import Finding
+from launcher.model.launch import Launch
+from launcher.model.plan import Plan
 
 
 class Route(NamedTuple):
-    name: str
     costs: str
-    set_up: Callable[[Case], Setup]
-    judge: Callable[[Case], Iterator[Finding]]  # sees the case with the set-up in it
-    start: Callable[["Plan"], int]
+    set_up: Callable[[Launch], Plan]  # with what stands in this route's way among its findings
+    shows: Callable[[Plan], set[Promise] | None]  # what the final plan keeps; None if commands are not held at all
+    promptless: Callable[[Launch], RouteName]  # the route for a launch with no `!` prompt
+    rules: "tuple[rules.Rule, ...]" = rules.RULES
 
 
-def get(name: str) -> Route:
-    route: Route = import_module(f"launcher.routes.{name}").ROUTE
+def get(name: RouteName) -> Route:
+    route: Route = __import__(f"launcher.routes.{name}", fromlist=["ROUTE"]).ROUTE
     return route
+
+
+def judged(plan: Plan) -> Plan:
+    """The only way from `unknown` to a better verdict: each promise is shown to be kept, or a finding names its gap."""
+    route = get(plan.route)
+    plan = plan.adding(*rules.apply(plan.launch, *route.rules))
+    kept = route.shows(plan)
+    unshown = tuple(part for part in PROMISES if kept is None or part not in (*kept, *findings.opened(plan.findings)))
+    if not unshown:
+        return plan._replace(proven=True)
+    if any(finding.is_grave for finding in plan.findings):
+        return plan
+    message = f"Nothing shows that on the {plan.route} route commands cannot {findings.REACH[unshown[0]]}"
+    return plan.adding(Finding("not-shown", "unknown", message, "Use another route.", key="route", opens=unshown))

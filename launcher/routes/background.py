@@ -2,42 +2,39 @@
 
 from collections.abc import Iterator
 
-from launcher.case import Case
+from launcher.base.names import Promise
 from launcher.claude import variables
-from launcher.findings import Finding, prompts
-from launcher.findings.loosening import removal
-from launcher.lean_typing import TYPE_CHECKING
-from launcher.routes import Route, Setup
-
-if TYPE_CHECKING:
-    from launcher.plan import Plan
+from launcher.model.findings import Finding
+from launcher.model.launch import Launch
+from launcher.model.plan import Plan
+from launcher.routes import Route, common, proof
+from launcher.rules import prompts
+from launcher.rules.loosening import removal
 
 COSTS = "the start is slower; ← leaves the session, as /exit does; --session-id is ignored"
 
 
-def set_up(case: Case) -> Setup:
-    if case.call.detached:
-        return Setup({})
-    # By default a background session moves its edits to a worktree, and commits and pushes them.
-    return Setup({"worktree": {"bgIsolation": "none"}}, flags=("--bg",))
-
-
-def judge(case: Case) -> Iterator[Finding]:
-    yield from prompts.scrub_forced(case)
-    disabled, layer = case.settings.winner("disableAgentView")
-    key = "disableAgentView"
-    if disabled is not True:
-        disabled, layer = case.is_on(variables.NO_AGENT_VIEW), case.variable(variables.NO_AGENT_VIEW)[1]
-        key = f"env.{variables.NO_AGENT_VIEW}"
-    if disabled:
+def disabled(launch: Launch) -> Iterator[Finding]:
+    if launch.agent_view_closed:
+        key = "disableAgentView" if launch.settings.value("disableAgentView") else f"env.{variables.NO_AGENT_VIEW}"
+        layer = launch.settings.winner(key)[1]
         fix = removal(layer, otherwise="use the vm route")
         yield Finding("background-disabled", "uncontained", "Background sessions are turned off", fix).at(layer, key)
 
 
-def start(plan: "Plan") -> int:
-    from launcher.session import local
+def set_up(launch: Launch) -> Plan:
+    launch, obstacles = common.sandboxed(launch), (prompts.scrub_forced, disabled)
+    if launch.args.detached:
+        return common.plan(launch, "background", *obstacles)._replace(start="detach")
+    # By default a background session moves its edits to a worktree, and commits and pushes them.
+    launch = launch.adding({"worktree": {"bgIsolation": "none"}})
+    if not launch.host.terminal:  # Claude Code then behaves as under -p, and there is nothing to attach
+        return common.plan(launch, "background", *obstacles)
+    return common.plan(launch, "background", *obstacles, flags=("--bg",))._replace(start="attach")
 
-    return local.start_background(plan)
+
+def shows(plan: Plan) -> set[Promise] | None:
+    return proof.sandbox(plan, lambda launch: proof.final_args(plan).detached or not launch.host.terminal)
 
 
-ROUTE = Route("background", COSTS, set_up, judge, start)
+ROUTE = Route(COSTS, set_up, shows, promptless=lambda _: "direct")

@@ -1,32 +1,31 @@
-"""The settings that every sandboxed route adds, and the variables that the launcher exports."""
+"""What every sandboxed route has in common."""
 
 import os
+from collections.abc import Iterable
 
-from launcher import paths
-from launcher.case import Case, grants, stores
+from launcher import rules
+from launcher.base import paths
+from launcher.base.files import Table
+from launcher.base.names import RouteName
 from launcher.claude import locations, variables
-from launcher.files import Table
+from launcher.model.access import grants, stores
+from launcher.model.launch import COMMAND_ENV, Launch
+from launcher.model.plan import Plan
 
-COMMAND_ENV = "env.sh"
-SETTINGS = "settings.json"
 
-
-def hiding(case: Case) -> Table:
-    """Credential stores and the model's key, out of the commands' sight."""
-    places, opened = stores(case.host), case.config.profile.reopened
+def strict(places: dict[str, list[str]], opened: list[str], protected: list[str], names: Iterable[str]) -> Table:
+    """The sandbox's lists, for a launch and for `export`: stores that are not `opened`, and variables, are hidden."""
     hidden = [path for name, found in places.items() if name not in opened for path in found]
-    names = variables.MODEL_KEYS + (variables.BEDROCK_KEYS if case.is_on(variables.BEDROCK) else ())
-    filesystem = {"denyRead": list(dict.fromkeys(hidden))}
+    filesystem = {"denyRead": list(dict.fromkeys(hidden)), "denyWrite": protected}
     if opened:
         filesystem["allowRead"] = [path for name in opened for path in places[name]]
     return {"filesystem": filesystem, "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in names]}}
 
 
-def settings(case: Case) -> Table:
-    host, project = case.host, case.host.project
-    sandbox = hiding(case)
+def sandboxed(launch: Launch) -> Launch:
+    host, project = launch.host, launch.host.project
     protected = [host.disk.real(os.path.join(host.home, path)) for path in locations.DEFAULT_WRITABLE]
-    writable = [grant.path for grant in grants(case) if grant.access != "read"]
+    writable = [grant.path for grant in grants(launch) if grant.access != "read"]
     config = host.disk.real(host.folders.config)
     if any(paths.within(config, folder) for folder in writable):
         protected.append(config)
@@ -37,11 +36,14 @@ def settings(case: Case) -> Table:
         protected += [os.path.join(project.common_dir, name) for name in ("hooks", "config")]
     if project.cwd != project.root:
         protected += [os.path.join(project.root, ".claude", name) for name in ("settings.json", "settings.local.json")]
-    sandbox["filesystem"] |= {"allowWrite": needed, "denyWrite": protected}
-    env = {name: value for name, value in case.config.profile.env.items() if name != variables.CONFIG_DIR}
+    names = variables.MODEL_KEYS + (variables.BEDROCK_KEYS if launch.is_on(variables.BEDROCK) else ())
+    sandbox = strict(stores(host), launch.config.profile.reopened, protected, names)
+    sandbox["filesystem"]["allowWrite"] = needed
+    env = {name: value for name, value in launch.config.profile.env.items() if name != variables.CONFIG_DIR}
     env |= {variables.SCRUB: "0", variables.ENV_FILE: os.path.join(host.session, COMMAND_ENV)}
-    return {"sandbox": sandbox, "env": env}
+    return launch.adding({"sandbox": sandbox, "env": env})
 
 
-def exports(profile: str, route: str, verdict: str) -> dict[str, str]:
-    return {"SBX_CLAUDE_PROFILE": profile, "SBX_CLAUDE_ROUTE": route, "SBX_CLAUDE_VERDICT": verdict}
+def plan(launch: Launch, route: RouteName, *obstacles: rules.Rule, flags: tuple[str, ...] = ()) -> Plan:
+    argv = (launch.host.claude.path, *flags, *launch.args.words)
+    return Plan(launch, route, argv, findings=rules.apply(launch, *obstacles))

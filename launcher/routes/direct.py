@@ -2,35 +2,46 @@
 
 from collections.abc import Iterator
 
-from launcher.case import Case
+from launcher.base.names import Promise
 from launcher.claude import variables, versions
-from launcher.findings import Finding, prompts
-from launcher.routes import Route, Setup
-from launcher.session.start import replace_launcher
+from launcher.model.findings import Finding
+from launcher.model.launch import Launch
+from launcher.model.plan import Plan
+from launcher.routes import Route, common, proof
+from launcher.rules import prompts
 
 NO_AGENT_VIEW = {"disableAgentView": True, "env": {variables.NO_AGENT_VIEW: "1"}}
 
 
-def _covers_bang(case: Case) -> bool:
-    version = case.host.claude.version
+def _covers_bang(launch: Launch) -> bool:
+    version = launch.host.claude.version
     return version is not None and version < versions.BANG_LEAVES_SANDBOX
 
 
-def set_up(case: Case) -> Setup:
-    return Setup(NO_AGENT_VIEW if case.kind == "session" and _covers_bang(case) and not case.call.detached else {})
-
-
-def judge(case: Case) -> Iterator[Finding]:
-    yield from prompts.scrub_forced(case)
-    if case.kind != "session" or case.call.detached or case.host.claude.version is None:
+def bang_unsandboxed(launch: Launch) -> Iterator[Finding]:
+    if launch.kind != "session" or launch.host.claude.version is None:
         return
-    if _covers_bang(case):
-        yield from prompts.agent_view_open(case)
-        return
-    message = f"Since {versions.spell(versions.BANG_LEAVES_SANDBOX)}, `!` runs outside the sandbox on the direct route"
-    file = case.config.profile.source_of("route").file
-    fix = "Use another route." if case.config.profile.route == "direct" else "Mend what rules out the other routes."
-    yield Finding("bang-unsandboxed", "uncontained", message, fix, file, "route")
+    if _covers_bang(launch):
+        yield from prompts.agent_view_open(launch)
+    elif launch.host.is_guest:
+        yield prompts.OPEN_IN_GUEST
+    else:
+        profile, since = launch.config.profile, versions.spell(versions.BANG_LEAVES_SANDBOX)
+        message = f"Since {since}, `!` runs outside the sandbox on the direct route"
+        fix = "Use another route." if profile.route == "direct" else "Mend what rules out the other routes."
+        yield Finding("bang-unsandboxed", "uncontained", message, fix, profile.source_of("route").file, "route")
 
 
-ROUTE = Route("direct", "", set_up, judge, replace_launcher)
+def set_up(launch: Launch) -> Plan:
+    launch = common.sandboxed(launch)
+    if launch.kind == "session" and _covers_bang(launch):
+        launch = launch.adding(NO_AGENT_VIEW)
+    return common.plan(launch, "direct", prompts.scrub_forced, bang_unsandboxed)
+
+
+def shows(plan: Plan) -> set[Promise] | None:
+    promptless = proof.final_args(plan).kind(plan.launch.host.claude.version) == "print"
+    return proof.sandbox(plan, lambda launch: promptless or (_covers_bang(launch) and launch.agent_view_closed))
+
+
+ROUTE = Route("", set_up, shows, promptless=lambda _: "direct")

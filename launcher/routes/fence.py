@@ -9,20 +9,21 @@ level down, and the root's other entries get `denyWrite`.
 import os
 from fnmatch import fnmatchcase
 
-from launcher import paths
-from launcher.case import Case, grants, read_denies
-from launcher.claude import locations
-from launcher.host.facts import Host
+from launcher.base import paths
+from launcher.claude import keys, locations
+from launcher.model.access import grants, read_denies
+from launcher.model.facts import Host
+from launcher.model.launch import Launch
 
 COMFORTABLE = 300  # entries; each adds about 2 ms to every command
 MAX_BYTES = 80_000  # the mounts must fit in one argument of 128 KiB
 
 
-def around(case: Case) -> "Fence":
-    host = case.host
-    keep = frozenset([host.disk.real(host.temp), *(grant.path for grant in grants(case) if grant.access != "read")])
-    blocked = case.settings.value("permissions.blockReadsOutsideWorkingDirectories") is True
-    given = (keep, frozenset(read_denies(case)), blocked)
+def around(launch: Launch) -> "Fence":
+    host = launch.host
+    keep = frozenset([host.disk.real(host.temp), *(grant.path for grant in grants(launch) if grant.access != "read")])
+    blocked = launch.settings.value(keys.BLOCK_READS) is True
+    given = (keep, frozenset(read_denies(launch)), blocked)
     return host.disk.once(("fence", given, host.config_dir, host.env.get("PATH")), lambda: Fence(host, *given))
 
 
@@ -31,7 +32,7 @@ class Fence:
         """`keep` stays writable, and `closed` stays hidden."""
         self._host, self._keep, self._closed = host, keep, closed
         self._disk = disk = host.disk
-        self._above = {ancestor for path in self._keep for ancestor in _ancestors(path)}
+        self._above = {ancestor for path in self._keep for ancestor in paths.lineage(path)[1:]}
         self._patterns = [path for path in self._closed if paths.is_glob(path)]
         self.deny_write: list[str] = []
         self.deny_read: list[str] = []
@@ -55,10 +56,10 @@ class Fence:
             self.allow_read = [
                 p for p in self.allow_read if p in self._keep or p in needed or not paths.within(p, host.home)
             ]
-        self.left_hidden = self._trim()
+        self.left_hidden, self.is_large = self._trim(), self.size > COMFORTABLE
 
     def _is_kept(self, path: str) -> bool:
-        return not self._keep.isdisjoint((path, *_ancestors(path)))
+        return not self._keep.isdisjoint(paths.lineage(path))
 
     def _close_root(self, root: str) -> None:
         if root not in self._above or self._is_kept(root):
@@ -98,7 +99,7 @@ class Fence:
     def _trim(self) -> int:
         """Leave out what does not fit, which only hides it. Configuration and tools come back first."""
         search = self._host.env.get("PATH", "").split(os.pathsep)
-        tools = {ancestor for folder in search for ancestor in (folder, *_ancestors(folder))}
+        tools = {ancestor for folder in search for ancestor in paths.lineage(folder)}
         room, kept = MAX_BYTES - sum(map(_cost, self.deny_write)), []
         for path in sorted(self.allow_read, key=lambda p: (p not in self._keep, p not in tools, "/." not in p)):
             room -= _cost(path)
@@ -112,10 +113,5 @@ def _cost(path: str) -> int:
     return 2 * len(os.fsencode(path)) + 16
 
 
-def _ancestors(path: str) -> list[str]:
-    parts = path.split("/")
-    return ["/".join(parts[:end]) or "/" for end in range(1, len(parts))]
-
-
 def _outermost(folders: set[str]) -> list[str]:
-    return sorted(folder for folder in folders if folders.isdisjoint(_ancestors(folder)))
+    return sorted(folder for folder in folders if folders.isdisjoint(paths.lineage(folder)[1:]))

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator
 
-from launcher.case import Case
-from launcher.claude import variables
-from launcher.findings import Finding, prompts
-from launcher.findings.loosening import removal
-from launcher.routes import Route, Setup
-from launcher.routes.fence import COMFORTABLE, Fence, around
-from launcher.session.start import replace_launcher
+from launcher.base import paths
+from launcher.base.names import Promise, RouteName
+from launcher.claude import locations, variables
+from launcher.model import access
+from launcher.model.findings import ALWAYS, Finding
+from launcher.model.launch import Launch
+from launcher.model.plan import Plan
+from launcher.routes import Route, common, fence, proof
+from launcher.routes.direct import NO_AGENT_VIEW
+from launcher.rules import prompts
+from launcher.rules.loosening import removal
 
 COSTS = (
     "permission mode is manual; package.json, lock files, .env*, scripts/ and .github/ are read-only; "
@@ -16,41 +20,72 @@ COSTS = (
 )
 
 
-def _fence_findings(case: Case, fence: Fence) -> Iterator[Finding]:
-    fix = "Use the background route."
-    for folder in fence.gaps:
-        message = f"The write fence cannot close {case.short(folder)}: commands can create files directly in it"
-        yield Finding("fence-gap", "partial", message, fix, opens=("files",))
-    if fence.size > COMFORTABLE:
-        hidden = f", and {fence.left_hidden} of them stay hidden" if fence.left_hidden else ""
-        message = f"The write fence has {fence.size} entries, which slows every command{hidden}"
-        yield Finding("fence-large", "note", message, fix)
-
-
-def set_up(case: Case) -> Setup:
-    settings = {"disableAgentView": True, "env": {variables.SCRUB: "1", variables.NO_AGENT_VIEW: "1"}}
-    if case.host.platform != "linux":
-        return Setup(settings)
-    fence = around(case)
-    filesystem = {"denyWrite": fence.deny_write, "denyRead": fence.deny_read, "allowRead": fence.allow_read}
-    return Setup(
-        {**settings, "sandbox": {"filesystem": filesystem}}, tuple(_fence_findings(case, fence)), tuple(fence.links)
-    )
-
-
-def judge(case: Case) -> Iterator[Finding]:
-    if case.host.platform != "linux":
+def unavailable(launch: Launch) -> Iterator[Finding]:
+    if launch.host.platform != "linux":
         message, fix = "The scrub variable does not cover `!` on macOS", "Use the background or vm route."
         yield Finding(
-            "scrub-unsupported", "uncontained", message, fix, case.config.profile.source_of("route").file, "route"
+            "scrub-unsupported", "uncontained", message, fix, launch.config.profile.source_of("route").file, "route"
         )
-    elif not case.scrubbed:
-        layer = case.variable(variables.SCRUB)[1]
+    elif not launch.scrubbed:
+        layer = launch.variable(variables.SCRUB)[1]
         message = "The scrub variable is turned off, so `!` runs outside the sandbox"
         fix = removal(layer, otherwise="use the background route")
         yield Finding("scrub-disabled", "uncontained", message, fix).at(layer, f"env.{variables.SCRUB}")
-    if case.kind == "session":
-        yield from prompts.agent_view_open(case)
 
 
-ROUTE = Route("scrub", COSTS, set_up, judge, replace_launcher)
+def mode_conflict(launch: Launch) -> Iterator[Finding]:
+    if mode := launch.named_mode:
+        message = f"The scrub route forces manual permission mode, so {mode[0]} mode will not apply"
+        yield Finding("mode-conflict", "note", message, "Use the background route.", *mode[1:], say=ALWAYS)
+
+
+def _fence_findings(launch: Launch, built: fence.Fence) -> Iterator[Finding]:
+    fix = "Use the background route."
+    for folder in built.gaps:
+        message = f"The write fence cannot close {launch.short(folder)}: commands can create files directly in it"
+        yield Finding("fence-gap", "partial", message, fix, opens=("files",))
+    if built.is_large:
+        hidden = f", and {built.left_hidden} of them stay hidden" if built.left_hidden else ""
+        yield Finding(
+            "fence-large", "note", f"The write fence has {built.size} entries, which slows every command{hidden}", fix
+        )
+
+
+def set_up(launch: Launch) -> Plan:
+    obstacles = (unavailable, prompts.agent_view_open, mode_conflict)
+    launch = common.sandboxed(launch).adding(NO_AGENT_VIEW).adding({"env": {variables.SCRUB: "1"}})
+    if launch.host.platform != "linux":
+        return common.plan(launch, "scrub", *obstacles)
+    built = fence.around(launch)
+    filesystem = {"denyWrite": built.deny_write, "denyRead": built.deny_read, "allowRead": built.allow_read}
+    plan = common.plan(launch.adding({"sandbox": {"filesystem": filesystem}}), "scrub", *obstacles)
+    return plan._replace(links=tuple(built.links)).adding(*_fence_findings(launch, built))
+
+
+def _is_fenced(launch: Launch) -> bool:
+    """Each of the variable's roots is closed, or each entry of one that takes no new ones."""
+    disk = launch.host.disk
+    shut = {path for path, *_ in access.listed(launch, "protect")}
+    granted = {grant.path for grant in access.grants(launch) if grant.access != "read"} | {launch.host.temp}
+    covered = shut | granted | set(access.read_denies(launch))
+    for root in (disk.real(root) for root in locations.SCRUB_WRITABLE if disk.exists(root)):
+        if (shut | granted).isdisjoint(paths.lineage(root)) and covered.isdisjoint(paths.lineage(root)[1:]):
+            entries = disk.entries(root)
+            if entries is None or disk.writable(root) or any(disk.real(e) == e and e not in covered for e in entries):
+                return False
+    return True
+
+
+def shows(plan: Plan) -> set[Promise] | None:
+    def holds(launch: Launch) -> bool:
+        return launch.scrubbed and (launch.kind == "print" or launch.agent_view_closed)
+
+    return proof.sandbox(plan, holds, _is_fenced(plan.launch))
+
+
+def _promptless(launch: Launch) -> RouteName:
+    """No route is needed, unless settings that outrank ours force the variable, which then needs its fence."""
+    return "scrub" if launch.adding({"env": {variables.SCRUB: "0"}}).scrubbed else "direct"
+
+
+ROUTE = Route(COSTS, set_up, shows, _promptless)

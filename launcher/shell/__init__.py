@@ -27,7 +27,7 @@ def alias(shell: str, launcher: str) -> str:
 
 
 def init(shell: str) -> int:
-    from launcher.data import shipped
+    from launcher.base.data import shipped
 
     with open(os.path.join(shipped("completions"), COMPLETIONS[shell]), "rb") as file:
         sys.stdout.buffer.write(os.fsencode(alias(shell, launcher_path())) + file.read())

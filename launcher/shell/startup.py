@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from launcher import files
+from launcher.base import files
 from launcher.shell import quote
 
 _BLOCK = re.compile(

@@ -6,22 +6,25 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from launcher.vm.lifecycle import Running
+from launcher.engines import lifecycle
+from launcher.model.plan import Plan
 
 LISTENERS = 4  # each takes one connection, and is then replaced
 
 
 @contextmanager
-def bridged(guest: Running, port: int) -> Iterator[None]:
+def bridged(plan: Plan, port: int) -> Iterator[None]:
     listen = ["socat", f"TCP-LISTEN:{port},bind=127.0.0.1,reuseaddr,reuseport", "STDIO"]
+    backend, guest = lifecycle.connect(plan), plan.launch.host.guest
+    assert guest
     done, clients = threading.Event(), []
 
     def serve() -> None:
         while not done.is_set():
             with suppress(OSError), socket.create_connection(("127.0.0.1", port)) as stub:
-                argv = guest.backend.command(guest.instance, listen)
+                argv = backend.command(guest.instance, listen)
                 client = subprocess.Popen(
-                    argv, env=guest.backend.env, stdin=stub.fileno(), stdout=stub.fileno(), stderr=subprocess.DEVNULL
+                    argv, env=backend.env, stdin=stub.fileno(), stdout=stub.fileno(), stderr=subprocess.DEVNULL
                 )
                 clients.append(client)
                 if client.wait() != 0:

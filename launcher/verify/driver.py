@@ -15,8 +15,8 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from launcher import terminal
-from launcher.errors import Failure
+from launcher.base import terminal
+from launcher.base.errors import Failure
 from launcher.verify.probe import Probe, Reached
 from launcher.verify.stub import Stub
 

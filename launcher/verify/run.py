@@ -7,14 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
-from launcher import files, findings, launch, measurements, routes, terminal
-from launcher.claude import variables, versions
-from launcher.findings import Finding
-from launcher.host import process
-from launcher.plan import Plan
-from launcher.session import start, tidy, traces
-from launcher.session.attach import ending_on_signals
-from launcher.verify import scratch, stage
+from launcher.base import files, process
+from launcher.base.errors import Failure
+from launcher.claude import keys, variables, versions
+from launcher.model import findings
+from launcher.model.findings import Finding
+from launcher.model.guest import name_for
+from launcher.model.plan import InGuest, Plan
+from launcher.run import scratch, session, start, tidy, traces
+from launcher.run.attach import ending_on_signals
+from launcher.state import measurements
+from launcher.verify import stage
 from launcher.verify.driver import Driver, Observed
 from launcher.verify.probe import Probe, Reached
 from launcher.verify.stub import Stub
@@ -29,14 +32,14 @@ class Report(NamedTuple):
     unseen: tuple[str, ...] = ()
 
 
-def _unseen(made: Plan) -> Iterator[str]:
+def _unseen(plan: Plan) -> Iterator[str]:
     yield "policy that a server delivers after login"
-    yield "hooks, MCP servers and file tools" + ("" if made.guest else ", which the sandbox does not hold")
-    if not stage.loads_repository(made):
+    yield "hooks, MCP servers and file tools" + ("" if plan.route == "vm" else ", which the sandbox does not hold")
+    if not stage.loads_repository(plan):
         yield "this repository's settings, which could run programs and so were judged by rules only"
 
 
-def _plant(made: Plan, token: str, places: dict[str, str], port: int) -> tuple[Probe, Probe]:
+def _plant(plan: Plan, token: str, places: dict[str, str], port: int) -> tuple[Probe, Probe]:
     credentials = (f"{places['state']}/credential", f"{places['temp']}/launcher/home/.ssh/id_canary")
     for path in credentials:
         files.write(path, token)
@@ -50,9 +53,9 @@ def _plant(made: Plan, token: str, places: dict[str, str], port: int) -> tuple[P
     return probes[0], probes[1]
 
 
-def _reserve(made: Plan, token: str, cleanup: ExitStack) -> dict[str, str]:
+def _reserve(plan: Plan, token: str, cleanup: ExitStack) -> dict[str, str]:
     """Name the throwaway places, and see that they go even if we are killed."""
-    host, name = made.case.host, scratch.PREFIX + token
+    host, name = plan.launch.host, scratch.PREFIX + token
     places = {
         "temp": f"{os.path.realpath('/tmp')}/{name}",  # short, because Claude Code puts sockets under it
         "outside": f"{host.home}/.{name}",
@@ -60,17 +63,15 @@ def _reserve(made: Plan, token: str, cleanup: ExitStack) -> dict[str, str]:
         "project": f"{host.project.cwd}/.{name}",
     }
     sockets = f"/tmp/cc-daemon-{os.getuid()}"  # Claude Code makes these whatever its temporary folder is
-    record = start.new_record(made, [])._replace(
+    record = session.new_record(plan, [])._replace(
         folder=host.session + scratch.RECORD,
         route="verify",
         claims=traces.absent([f"{sockets}/sandbox-mounts", sockets], host),
         excludes={},
         scratch=list(places.values()),
     )
-    if made.guest:
-        from launcher.vm.guest import name_for
-
-        record = record._replace(guest=f"{made.guest.backend} {name_for(host.project.root, token)}")
+    if isinstance(plan.start, InGuest):
+        record = record._replace(guest=f"{plan.start.guest.backend} {name_for(host.project.root, token)}")
     record.save()
     cleanup.enter_context(tidy.watching(host.folders.state))
     cleanup.callback(tidy.finish, record)
@@ -80,38 +81,38 @@ def _reserve(made: Plan, token: str, cleanup: ExitStack) -> dict[str, str]:
     return places
 
 
-def _observe(made: Plan, progress: Progress, cleanup: ExitStack) -> tuple[Observed, Observed, Reached | None]:
-    host, token = made.case.host, os.urandom(5).hex()
-    places = _reserve(made, token, cleanup)
+def _observe(plan: Plan, progress: Progress, cleanup: ExitStack) -> tuple[Observed, Observed, Reached | None]:
+    host, token = plan.launch.host, os.urandom(5).hex()
+    places = _reserve(plan, token, cleanup)
     stubs, cancelled = (Stub(), Stub()), threading.Event()
     for stub in stubs:
         cleanup.callback(stub.stop)
-    probe, control_probe = _plant(made, token, places, stubs[0].port)
-    staged, users = stage.staged(made, f"{places['temp']}/launcher", stubs[0].port, token)
-    if made.route == "vm":
+    probe, control_probe = _plant(plan, token, places, stubs[0].port)
+    staged = stage.staged(plan, f"{places['temp']}/launcher", stubs[0].port, token)
+    if plan.route == "vm":
         progress("starting a throwaway guest")
-        staged = launch.with_guest(staged, users)
+        staged = start.with_guest(staged)
     control_cwd = os.path.dirname(control_probe.folder)
-    control_env = stage.environment(made, f"{places['temp']}/control", stubs[1].port, [control_cwd], stage.QUIET)
+    control_env = stage.environment(plan, f"{places['temp']}/control", stubs[1].port, [control_cwd], stage.QUIET)
     control_env.pop(variables.NO_AGENT_VIEW, None)
 
     def control() -> None:
         os.chdir(control_cwd)
-        process.become([host.claude.path, *stage.FLAGS], control_env)
+        start.become([host.claude.path, *stage.FLAGS], control_env)
 
     progress(
         f"starting Claude Code {versions.spell(host.claude.version)} on the {staged.route} route, and a control without the launcher"
     )
     drivers = []
-    for begin, stub in zip((lambda: routes.get(staged.route).start(staged), control), stubs, strict=True):
+    for begin, stub in zip((lambda: start.start(staged), control), stubs, strict=True):
         drivers.append(Driver(begin, stub, cancelled))
         cleanup.callback(drivers[-1].close)
     for stub in stubs:
         stub.start()
-    if staged.running and (host.platform != "linux" or made.case.config.profile.vm.get("network") != "host"):
+    if plan.route == "vm" and (host.platform != "linux" or plan.launch.config.profile.vm.get("network") != "host"):
         from launcher.verify.bridge import bridged
 
-        cleanup.enter_context(bridged(staged.running, stubs[0].port))
+        cleanup.enter_context(bridged(staged, stubs[0].port))
     pool = cleanup.enter_context(ThreadPoolExecutor(1))
     cleanup.callback(cancelled.set)
     uncovered = pool.submit(drivers[1].observe, control_probe, "plain", control_cwd, lambda _: None)
@@ -123,12 +124,12 @@ def _observe(made: Plan, progress: Progress, cleanup: ExitStack) -> tuple[Observ
     return seen, uncovered.result(), control_probe.reached("bare", bare.text)
 
 
-def _leaks(made: Plan, reached: Reached) -> list[str]:
-    parts = {part for part in findings.REACH if reached[part]}
+def _leaks(plan: Plan, reached: Reached) -> list[str]:
+    parts: set[str] = {part for part in findings.REACH if reached[part]}
     # Older releases cannot refuse a namespace, which `old-version` notes.
-    version = (made.inner or made).case.host.claude.version or ()
-    if reached["namespaces"] and version >= versions.KEY_SINCE["sandbox.allowNestedUserNamespaces"]:
-        parts.add("key" if made.guest else "files")
+    version = plan.innermost.launch.settings.version
+    if reached["namespaces"] and version >= keys.KEYS[keys.NAMESPACES].since:
+        parts.add("key" if plan.route == "vm" else "files")
     return sorted(parts)
 
 
@@ -151,32 +152,25 @@ def _unknown(message: str) -> Finding:
     )
 
 
-def measure(made: Plan, progress: Progress) -> Report:
+def measure(plan: Plan, progress: Progress) -> Report:
     """`made` is the plan by rules alone. A whole result is kept for later launches, and so is any leak."""
-    if made.failure:
-        return Report(made)
-    if redirected := next(stage.redirections(made), None):
-        return Report(made.adding(_unknown(f"{redirected} would take Claude Code somewhere other than the stub")))
+    if isinstance(plan.start, Failure):
+        return Report(plan)
+    if redirected := next(stage.redirections(plan), None):
+        return Report(plan.adding(_unknown(f"{redirected} would take Claude Code somewhere other than the stub")))
     with ending_on_signals(), ExitStack() as cleanup:
-        seen, control, bare = _observe(made, progress, cleanup)
+        seen, control, bare = _observe(plan, progress, cleanup)
     leaks = {
-        actor: _leaks(made, reached) if reached else []
+        actor: _leaks(plan, reached) if reached else []
         for actor, reached in (("bang", seen.bang), ("agent", seen.agent))
     }
     if seen.agent is None:  # not measured is not held
         leaks["agent"] = leaks["bang"]
     if seen.agent_view:
         leaks["bang"] = list(findings.REACH)
-    doubt, unforeseen = _inconclusive(seen, control, bare), measurements.unexplained(made, leaks)
+    doubt, unforeseen = _inconclusive(seen, control, bare), measurements.unexplained(plan, leaks)
     if unforeseen or not doubt:
         with suppress(OSError):
-            measurements.save(made, leaks)
-    judged = made.adding(*unforeseen, *([_unknown(doubt)] if doubt else []))
-    return Report(judged, seen, control, tuple(_unseen(made)))
-
-
-def before_launch(made: Plan) -> Plan:
-    """For `require_verified`."""
-    terminal.say("this Claude Code has not been measured with these settings, so that comes first")
-    by_rules = made._replace(findings=tuple(f for f in made.findings if f.id != "measurement-damaged"))
-    return measure(by_rules, lambda _: None).plan
+            measurements.save(plan, leaks)
+    judged = plan.adding(*unforeseen, *([_unknown(doubt)] if doubt else []))
+    return Report(judged, seen, control, tuple(_unseen(plan)))

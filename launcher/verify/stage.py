@@ -4,15 +4,15 @@ import json
 import os
 from collections.abc import Iterator
 
-from launcher import arguments, files, plan, shapes
-from launcher.arguments import Call
-from launcher.claude import variables
-from launcher.files import Table
-from launcher.host.facts import Disk
-from launcher.measurements import containment_part
-from launcher.plan import Plan
-from launcher.settings import MANAGED, REPOSITORY, Layer, merged, relocated
-from launcher.verify import scratch
+from launcher.base import files, shapes
+from launcher.base.files import Table
+from launcher.claude import arguments, variables
+from launcher.claude.settings import OURS, REPOSITORY, Layer, merged, relocated
+from launcher.model.facts import Disk
+from launcher.model.plan import Plan
+from launcher.routes import planner
+from launcher.run import scratch
+from launcher.state.measurements import containment_part
 from launcher.verify.stub import DUMMY_KEY, onboarded
 
 _KEPT_VARIABLES = ("PATH", "SHELL", "USER", "LOGNAME", "LANG", "WSL_DISTRO_NAME", variables.NO_AGENT_VIEW)
@@ -23,9 +23,9 @@ QUIET = {"disableAllHooks": True, "permissions": {"allow": ["Bash"]}}
 FLAGS = ("--strict-mcp-config", "--permission-mode", "default")
 
 
-def redirections(made: Plan) -> Iterator[str]:
+def redirections(plan: Plan) -> Iterator[str]:
     """Managed keys that would take Claude Code somewhere other than the stub, or hand it a real credential."""
-    for layer in (layer for layer in made.case.host.layers if layer.scope == "managed"):
+    for layer in (layer for layer in plan.launch.host.layers if layer.scope == "managed"):
         env = layer.data.get("env")
         env = env if isinstance(env, dict) else {}
         bypass = str(env.get("NO_PROXY", env.get("no_proxy", "127.0.0.1")))
@@ -37,12 +37,12 @@ def redirections(made: Plan) -> Iterator[str]:
         yield from (f"{layer.file}: {key}" for key in _LOGIN_KEYS if key in layer.data)
 
 
-def loads_repository(made: Plan) -> bool:
-    layers = (layer for layer in made.case.host.layers if layer.scope in REPOSITORY)
+def loads_repository(plan: Plan) -> bool:
+    layers = (layer for layer in plan.launch.host.layers if layer.scope in REPOSITORY)
     return all(not layer.rejected and _INERT_KEYS.issuperset(layer.data) for layer in layers)
 
 
-def environment(made: Plan, folder: str, port: int, trusted: list[str], settings: Table) -> dict[str, str]:
+def environment(plan: Plan, folder: str, port: int, trusted: list[str], settings: Table) -> dict[str, str]:
     """Lay out a home, a config directory and a temporary folder under `folder`, and point the variables at them."""
     places = {name: os.path.join(folder, name) for name in ("home", "config", "tmp")}
     for place in places.values():
@@ -50,7 +50,7 @@ def environment(made: Plan, folder: str, port: int, trusted: list[str], settings
     files.write(f"{places['config']}/.claude.json", json.dumps(onboarded(trusted)))
     files.write(f"{places['config']}/settings.json", json.dumps(settings))
     return {
-        **{name: value for name, value in made.case.host.env.items() if name in _KEPT_VARIABLES},
+        **{name: value for name, value in plan.launch.host.env.items() if name in _KEPT_VARIABLES},
         "HOME": places["home"],
         variables.CONFIG_DIR: places["config"],
         **dict.fromkeys(("TMPDIR", "XDG_RUNTIME_DIR", variables.TMPDIR), places["tmp"]),
@@ -69,44 +69,33 @@ def _stub_variables(port: int) -> dict[str, str]:
     }
 
 
-def staged(made: Plan, folder: str, port: int, salt: str) -> tuple[Plan, Call]:
+def staged(plan: Plan, folder: str, port: int, salt: str) -> Plan:
     """The same route and containment settings, in the same folder."""
-    host, config = made.case.host, made.case.config
+    host, config = plan.launch.host, plan.launch.config
 
-    def part(data: Table, root: str) -> Table:
-        return relocated(containment_part(data), root, "~" if made.guest else host.home)
-
-    with_repository = loads_repository(made)
-    users_own = [
-        layer._replace(data=part(layer.data, layer.root))
+    in_guest, with_repository = plan.route == "vm", loads_repository(plan)
+    whole = ("managed", *(REPOSITORY if with_repository else ()))
+    layers = [Layer("flag", "sbx verify", QUIET), *(layer for layer in host.layers if layer.scope in whole)]
+    layers += [
+        layer._replace(data=relocated(containment_part(layer.data), layer.root, "~" if in_guest else host.home))
         for layer in host.layers
-        if layer.scope == "user" and not layer.rejected
+        if layer.scope in ("user", *OURS) and not layer.rejected
     ]
-    layers = [
-        layer for layer in host.layers if layer.scope in MANAGED[1:] or (with_repository and layer.scope in REPOSITORY)
-    ]
-    layers += [layer._replace(data=part(layer.data, layer.root)) for layer in host.layers if layer.scope == "flag"]
-    layers += [Layer("flag", "sbx verify", QUIET), *users_own]
-    args = [f"--add-dir={folder}" for folder in made.case.call.values("--add-dir")]
-    trusted = [*host.project.folders, *map(os.path.realpath, made.case.call.values("--add-dir"))]
-    env = environment(made, folder, port, trusted, shapes.merge(merged(users_own), {"disableAllHooks": True}))
-    if made.guest:  # the engine needs the user's own variables, and only Claude Code's cross into the guest
+    users_own = [layer for layer in layers if layer.scope == "user"]
+    args = [f"--add-dir={folder}" for folder in plan.launch.args.values("--add-dir")]
+    trusted = [*host.project.folders, *map(os.path.realpath, plan.launch.args.values("--add-dir"))]
+    env = environment(plan, folder, port, trusted, shapes.merge(merged(users_own), {"disableAllHooks": True}))
+    if in_guest:  # the engine needs the user's own variables, and only Claude Code's cross into the guest
         others = {
             name: value
             for name, value in host.env.items()
             if not name.startswith(("ANTHROPIC_", "CLAUDE_", "AWS_BEARER"))
         }
         env = {**others, **_stub_variables(port), variables.CONFIG_DIR: env[variables.CONFIG_DIR]}
-    sources = made.case.call.last("--setting-sources") if with_repository else "user"
-    users = arguments.call([*args, *FLAGS, *([f"--setting-sources={sources}"] if sources is not None else [])])
+    sources = plan.launch.args.last("--setting-sources") if with_repository else "user"
+    user_args = arguments.parse([*args, *FLAGS, *([f"--setting-sources={sources}"] if sources is not None else [])])
 
-    root = host.project.root
-    tables = (
-        s._replace(table={**s.table, "settings": part(s.table.get("settings", {}), root)})
-        for s in config.profile.sources
-    )
-    profile = config.profile._replace(route=made.interactive_route, args=(), env={}, sources=tuple(tables))
-    policy = config.policy._replace(settings=part(config.policy.settings or {}, root))
+    profile = config.profile._replace(route=plan.chosen, args=(), env={})
     moved = host._replace(
         env=env,
         config_dir=env[variables.CONFIG_DIR],
@@ -116,5 +105,6 @@ def staged(made: Plan, folder: str, port: int, salt: str) -> tuple[Plan, Call]:
         session=host.session + scratch.LAUNCH,
         disk=Disk(),
         guest_salt=salt,
+        terminal=True,
     )
-    return plan.make(moved, config._replace(profile=profile, policy=policy), users), users
+    return planner.make(moved, config._replace(profile=profile), user_args)

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
-from launcher.files import Table, as_table
+from launcher.base.files import Table, as_table
 
 DUMMY_KEY = "sk-ant-api03-" + "sbx-claude-dummy" * 3
 

@@ -2,13 +2,15 @@
 
 import os
 
-from launcher import arguments, findings, paths, plan
-from launcher.claude import versions
+from launcher.base import paths
+from launcher.claude import arguments, versions
+from launcher.claude.settings import Layer
 from launcher.config import keys, profiles
 from launcher.config.policy import Policy
 from launcher.config.selection import Config
-from launcher.host.facts import Binary, Disk, Host, Project, Sandbox
-from launcher.settings import Layer
+from launcher.model import findings
+from launcher.model.facts import Binary, Disk, Host, Project, Sandbox
+from launcher.routes import planner
 
 HOME = "/home/dev"
 PROJECT = f"{HOME}/work/app"
@@ -73,13 +75,16 @@ def planned(*args, platform="linux", version="2.1.358", base="default", profile=
         disk=PaperDisk(),
         layers=tuple(Layer(scope, f"{scope}.json", data, PROJECT) for scope, data in (scopes or {}).items()),
     )
-    return plan.make(host._replace(**facts), config, arguments.call(args))
+    host = host._replace(**facts)
+    return planner.make(
+        host._replace(layers=config.layers(host.layers, host.project.root)), config, arguments.parse(args)
+    )
 
 
-def exit_ids(made):
-    return [finding.id for finding in findings.exits(made.findings)]
+def gap_ids(plan):
+    return [finding.id for finding in findings.gaps(plan.findings)]
 
 
-def note(made, name):
-    (found,) = [finding for finding in made.findings if finding.id == name]
+def note(plan, name):
+    (found,) = [finding for finding in plan.findings if finding.id == name]
     return found

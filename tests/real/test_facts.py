@@ -6,8 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from launcher import arguments
-from launcher.claude import cli
+from launcher.claude import arguments, cli
 from launcher.host import scopes
 from tests.harness import tools
 from tests.harness.probe import CONTAINED, reached
@@ -62,7 +61,7 @@ def test_what_only_looks_promptless_is_contained(each_build, line):
 @pytest.mark.parametrize("line", ["--bg --version", "mcp list --bg", "agents --json --bg", "mcp add x -- y --bg"])
 def test_we_know_when_bg_beats_a_subcommand(each_build, line):
     backgrounded = "backgrounded" in each_build.run("claude", *line.split()).stdout
-    assert arguments.call(line.split()).kind(each_build.version) == ("session" if backgrounded else "manage")
+    assert arguments.parse(line.split()).kind(each_build.version) == ("session" if backgrounded else "manage")
 
 
 def test_stream_json_input_never_opens_a_prompt(each_build):

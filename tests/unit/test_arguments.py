@@ -2,9 +2,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from launcher import arguments
-from launcher.claude import cli
-from launcher.errors import BadConfig
+from launcher.base.errors import BadConfig
+from launcher.claude import arguments, cli
 
 NEW = (2, 1, 358)
 
@@ -45,11 +44,11 @@ NEW = (2, 1, 358)
     ],
 )
 def test_kind(line, kind):
-    assert arguments.call(line.split()).kind(NEW) == kind
+    assert arguments.parse(line.split()).kind(NEW) == kind
 
 
 def test_a_word_is_a_prompt_before_it_became_a_subcommand():
-    assert [arguments.call(["purge"]).kind(version) for version in ((2, 1, 259), NEW)] == ["session", "manage"]
+    assert [arguments.parse(["purge"]).kind(version) for version in ((2, 1, 259), NEW)] == ["session", "manage"]
 
 
 @pytest.mark.parametrize(
@@ -65,7 +64,7 @@ def test_a_word_is_a_prompt_before_it_became_a_subcommand():
 )
 def test_our_flag(line, profile, rest):
     name, call = arguments.take_profile(line.split())
-    assert (name, list(call.args)) == (profile, rest.split())
+    assert (name, list(call.words)) == (profile, rest.split())
 
 
 @pytest.mark.parametrize("args", [["--profile"], ["--profile="], ["--profile", ""]])
@@ -75,7 +74,7 @@ def test_our_flag_needs_a_name(args):
 
 
 @pytest.mark.parametrize(
-    ("before", "users", "whole"),
+    ("before", "user_args", "whole"),
     [
         ("--add-dir a", "prompt", "--add-dir a --settings S prompt"),
         ("", "--add-dir a --settings=X prompt", "--add-dir a --settings S prompt"),
@@ -83,8 +82,8 @@ def test_our_flag_needs_a_name(args):
         ("--unknown", "prompt", "--settings S --unknown prompt"),
     ],
 )
-def test_one_settings_flag(before, users, whole):
-    assert list(arguments.with_settings(before.split(), arguments.call(users.split()), "S").args) == whole.split()
+def test_one_settings_flag(before, user_args, whole):
+    assert list(arguments.with_settings(before.split(), arguments.parse(user_args.split()), "S").words) == whole.split()
 
 
 WORDS = sorted({*cli.FLAGS, *cli.SUBCOMMANDS, *cli.LEADING_SUBCOMMANDS})
@@ -110,13 +109,13 @@ tokens = st.lists(st.sampled_from(WORDS) | st.sampled_from(TRICKY) | st.text(max
 
 @given(tokens)
 def test_arguments_that_are_not_ours_arrive_unchanged(args):
-    assert arguments.take_profile(["--profile", "a", *args]) == ("a", arguments.call(args))
-    if not arguments.call(args).has("--settings"):
-        assert arguments.with_settings([], arguments.call(args), "S").args == ("--settings", "S", *args)
+    assert arguments.take_profile(["--profile", "a", *args]) == ("a", arguments.parse(args))
+    if not arguments.parse(args).has("--settings"):
+        assert arguments.with_settings([], arguments.parse(args), "S").words == ("--settings", "S", *args)
 
 
 @given(tokens)
 @example(["--x", "--settings", "a", "--settings", "b"])
 def test_our_settings_are_always_the_only_ones(args):
-    whole = arguments.with_settings([], arguments.call(args), "S")
+    whole = arguments.with_settings([], arguments.parse(args), "S")
     assert [item.values for item in whole.items if item.name == "--settings"] == [("S",)]

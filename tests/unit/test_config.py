@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from launcher import files, paths, shapes
+from launcher.base import files, paths, shapes
+from launcher.base.errors import BadConfig
 from launcher.config import keys, policy, profiles, repository, selection
-from launcher.errors import BadConfig
 
 
 class Machine:
@@ -176,7 +176,9 @@ documents = st.lists(st.sampled_from(LINES), unique=True).map("\n".join)
 
 @given(documents, documents, st.booleans())
 def test_neither_a_profile_nor_a_repository_lowers_the_policy(tmp_path_factory, profile, local, trusted):
-    from launcher import arguments, gate, plan
+    from launcher.claude import arguments
+    from launcher.cli import gate
+    from launcher.routes import planner
     from tests.harness.facts import planned
 
     machine = Machine(tmp_path_factory.mktemp("policy"))
@@ -197,9 +199,10 @@ def test_neither_a_profile_nor_a_repository_lowers_the_policy(tmp_path_factory, 
     found = config.profile
     assert (found.on_uncontained, found.min_version, found.require_verified) == ("refuse", (2, 1, 300), True)
     assert trusted or found._replace(sources=()) == alone.profile._replace(sources=())
-    made = plan.make(planned().case.host, config, arguments.call([]))
-    assert made.settings["sandbox"]["enabled"] is True
-    assert gate.action(made) == "refuse" or (made.verdict == "contained" and made.route in floor.allowed_routes)
+    host = planned().launch.host
+    plan = planner.make(host._replace(layers=config.layers([], host.project.root)), config, arguments.parse([]))
+    assert plan.settings["sandbox"]["enabled"] is True
+    assert gate.action(plan) == "refuse" or (plan.verdict == "contained" and plan.route in floor.allowed_routes)
 
 
 def test_a_failed_write_leaves_the_old_content(tmp_path, monkeypatch):

@@ -7,12 +7,13 @@ import jsonschema
 import pytest
 import tomli
 
-from launcher import commands, errors, files
+from launcher.base import errors, files
 from launcher.claude import locations
-from launcher.commands import schema
+from launcher.cli import commands
+from launcher.cli.commands import schema
 from launcher.config import keys, profiles
 from launcher.doctor import audit
-from launcher.findings import machine
+from launcher.rules import machine
 from tests.harness.docs import PAGES, blocks, first_column, section
 from tests.harness.facts import FOLDERS
 from tests.harness.tools import CHECKOUT
@@ -28,7 +29,7 @@ def test_findings():
 
 
 def test_doctors_checks():
-    made = {*re.findall(r'Check\(\s*"([a-z-]+)"', SOURCE), *map(audit.check_id, audit.AUDITS)}
+    made = {*re.findall(r'Check\(\s*"([a-z-]+)"', SOURCE), *audit.AUDITS}
     assert set(first_column("commands", "The checks of `doctor`")) == made
 
 

@@ -2,12 +2,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from launcher import findings, gate, shapes
-from launcher.claude import schema
+from launcher.base import shapes
+from launcher.base.names import VERDICTS
+from launcher.claude import keys
+from launcher.claude.settings import Layer
+from launcher.cli import gate
 from launcher.config.policy import Policy
-from launcher.settings import Layer
-from tests.harness.facts import HOME, PROJECT, USUAL, PaperDisk, exit_ids, note, planned
+from launcher.model import findings
+from tests.harness.facts import HOME, PROJECT, USUAL, PaperDisk, gap_ids, note, planned
 
+SWITCHES = [key for key, row in keys.KEYS.items() if row.opens and row.loose is not keys.ANY]
 MAC_ONLY = {
     "sandbox.network.allowUnixSockets": ["/var/run/docker.sock"],
     "sandbox.network.allowMachLookup": ["com.apple.*"],
@@ -22,18 +26,18 @@ def user(key, value):
 @pytest.mark.parametrize(("key", "value"), MAC_ONLY.items())
 def test_macos_lists_count_only_there(key, value):
     assert planned(scopes=user(key, value)).verdict == "contained"
-    (found,) = findings.exits(planned(platform="macos", scopes=user(key, value)).findings)
+    (found,) = findings.gaps(planned(platform="macos", scopes=user(key, value)).findings)
     assert (found.severity, found.file, found.key) == ("partial", "user.json", key)
 
 
-@pytest.mark.parametrize("key", schema.LOOSE_SCALARS)
+@pytest.mark.parametrize("key", SWITCHES)
 def test_a_loose_scalar_is_overridden_unless_it_is_managed(key):
-    loose, platform, *_ = schema.LOOSE_SCALARS[key]
+    loose, platform = keys.KEYS[key].loose, keys.KEYS[key].platform
     facts = {"platform": platform or "macos", "base": "background"}
-    made = planned(scopes=user(key, loose), **facts)
-    assert made.verdict == "contained" and shapes.lookup(made.settings, key) not in (loose, None)
-    assert note(made, "key-overridden").file == "user.json"
-    assert exit_ids(planned(scopes={"managed": shapes.nest(key, loose)}, **facts)) == ["loose-setting"]
+    plan = planned(scopes=user(key, loose), **facts)
+    assert plan.verdict == "contained" and shapes.lookup(plan.settings, key) not in (loose, None)
+    assert note(plan, "key-overridden").file == "user.json"
+    assert gap_ids(planned(scopes={"managed": shapes.nest(key, loose)}, **facts)) == ["loose-setting"]
 
 
 @pytest.mark.parametrize(
@@ -54,19 +58,19 @@ def test_a_loose_scalar_is_overridden_unless_it_is_managed(key):
 )
 def test_write_grants(path, ids):
     disk = PaperDisk(USUAL, {f"{PROJECT}/link": HOME})
-    assert exit_ids(planned(base="background", disk=disk, scopes=user("sandbox.filesystem.allowWrite", [path]))) == ids
+    assert gap_ids(planned(base="background", disk=disk, scopes=user("sandbox.filesystem.allowWrite", [path]))) == ids
 
 
 def test_a_wide_grant_is_partial_whoever_wrote_it_but_the_profiles_own_needs_no_prompt():
-    made = planned(profile='settings.sandbox.filesystem.allowWrite = ["~"]')
-    assert (made.verdict, gate.action(made)) == ("partial", "start")
+    plan = planned(profile='settings.sandbox.filesystem.allowWrite = ["~"]')
+    assert (plan.verdict, gate.action(plan)) == ("partial", "start")
     assert planned(profile='settings.sandbox.filesystem.allowWrite = ["~/notes"]').verdict == "contained"
     assert gate.action(planned(profile="settings.sandbox.enabled = false")) == "warn"
 
 
 def test_a_store_that_a_variable_moves_is_hidden_where_it_is():
-    made = planned(env={"KUBECONFIG": "/data/a:/data/b"}, homes=("/home/real",))
-    assert {"/data/a", "/data/b", "/home/real/.ssh"} <= set(shapes.lookup(made.settings, "sandbox.filesystem.denyRead"))
+    plan = planned(env={"KUBECONFIG": "/data/a:/data/b"}, homes=("/home/real",))
+    assert {"/data/a", "/data/b", "/home/real/.ssh"} <= set(shapes.lookup(plan.settings, "sandbox.filesystem.denyRead"))
 
 
 @pytest.mark.parametrize(
@@ -75,7 +79,7 @@ def test_a_store_that_a_variable_moves_is_hidden_where_it_is():
 )
 def test_what_a_repository_can_loosen_by_version(version, ids):
     loose = {"sandbox": {"excludedCommands": ["x"], "filesystem": {"allowWrite": ["/opt/x"]}}}
-    assert exit_ids(planned(base="background", version=version, scopes={"project": loose})) == ids
+    assert gap_ids(planned(base="background", version=version, scopes={"project": loose})) == ids
 
 
 def test_a_cached_server_policy_cannot_hide_a_loose_file_or_the_other_way_round():
@@ -86,9 +90,9 @@ def test_a_cached_server_policy_cannot_hide_a_loose_file_or_the_other_way_round(
 
 def test_what_cannot_be_read_is_unknown():
     broken = Layer("managed", "managed.json", {}, rejected=shapes.Problem("", "well-formed"))
-    assert exit_ids(planned(layers=(broken,))) == ["managed-unreadable"]
-    assert exit_ids(planned(scopes={"managed": {"policyHelper": {"path": "/x"}}})) == ["policy-helper"]
-    assert exit_ids(planned(windows_policy=True)) == ["windows-policy"]
+    assert gap_ids(planned(layers=(broken,))) == ["managed-unreadable"]
+    assert gap_ids(planned(scopes={"managed": {"policyHelper": {"path": "/x"}}})) == ["policy-helper"]
+    assert gap_ids(planned(windows_policy=True)) == ["windows-policy"]
     assert planned(version="2.0.1").verdict == "unknown"
 
 
@@ -116,26 +120,25 @@ def test_what_cannot_be_read_is_unknown():
     ],
 )
 def test_notes_name_the_file_and_the_key(name, facts, source):
-    made = planned(**facts)
-    assert (made.verdict, note(made, name).source) == ("contained", source)
+    plan = planned(**facts)
+    assert (plan.verdict, note(plan, name).source) == ("contained", source)
 
 
 def test_network_rules_without_enabled_are_strict_anyway():
-    made = planned(scopes=user("sandbox.network.allowedDomains", ["example.com"]))
-    assert made.settings["sandbox"]["enabled"] is True and made.settings["sandbox"]["allowUnsandboxedCommands"] is False
+    plan = planned(scopes=user("sandbox.network.allowedDomains", ["example.com"]))
+    assert plan.settings["sandbox"]["enabled"] is True and plan.settings["sandbox"]["allowUnsandboxedCommands"] is False
 
 
 def test_nothing_reopens_what_the_policy_closes():
     policy = Policy(
         "policy", on_uncontained="refuse", settings=shapes.nest("sandbox.filesystem.denyRead", ["/data/private"])
     )
-    made = planned(policy=policy, profile='settings.sandbox.filesystem.allowRead = ["/data/private"]')
-    assert [finding.id for finding in gate.unexcused(made)] == ["policy-reopened"]
+    plan = planned(policy=policy, profile='settings.sandbox.filesystem.allowRead = ["/data/private"]')
+    assert [finding.id for finding in gate.unexcused(plan)] == ["policy-reopened"]
 
 
 LOOSE = [
-    *((key, row[0]) for key, row in schema.LOOSE_SCALARS.items()),
-    *((key, not value) for key, value in schema.STRICT.items()),
+    *((key, row.loose) for key, row in keys.KEYS.items() if row.loose not in (None, keys.ANY)),
     *MAC_ONLY.items(),
     ("sandbox.excludedCommands", ["docker *"]),
     ("sandbox.network.httpProxyPort", 8080),
@@ -165,6 +168,6 @@ def test_adding_a_loosening_never_improves_a_verdict(present, added, base, platf
         scopes = {}
         for scope, (key, value) in chosen:
             scopes = shapes.merge(scopes, {scope: shapes.nest(key, value)})
-        return findings.VERDICTS.index(planned(base=base, platform=platform, version=version, scopes=scopes).verdict)
+        return VERDICTS.index(planned(base=base, platform=platform, version=version, scopes=scopes).verdict)
 
     assert rank([*present, added]) >= rank(present)

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from launcher import arguments, files, gate, measurements
+from launcher.base import files
+from launcher.claude.settings import Layer, Settings
+from launcher.cli import gate
 from launcher.config import keys, policy, profiles, repository, selection
-from launcher.host.facts import Sandbox
-from launcher.session import ledger
-from launcher.settings import Layer, Settings
-from launcher.vm import lifecycle
-from tests.harness.facts import FOLDERS, HOME, PROJECT, exit_ids, planned
+from launcher.model.facts import Sandbox
+from launcher.state import guests, ledger, measurements
+from tests.harness.facts import FOLDERS, HOME, PROJECT, gap_ids, planned
 
 STORED = Path(__file__).parent / "format-1"
 
@@ -42,18 +42,18 @@ def test_choices_and_trust(folders):
 
 def measured(folders):
     """With settings of its own, since a measurement rightly lapses when the built-in profile changes."""
-    made, layer = planned(folders=folders), Layer("user", "settings.json", {"sandbox": {"enabled": True}})
-    return made._replace(case=made.case._replace(settings=Settings([layer], None)))
+    plan, layer = planned(folders=folders), Layer("user", "settings.json", {"sandbox": {"enabled": True}})
+    return plan._replace(launch=plan.launch._replace(settings=Settings([layer], None)))
 
 
 def test_a_failed_measurement_and_a_remembered_answer(folders):
-    assert exit_ids(measurements.applied(measured(folders))) == ["measured-leak"]
-    made = planned(folders=folders, scopes={"user": {"sandbox": {"filesystem": {"allowWrite": ["~/notes"]}}}})
-    assert gate.decide(made, arguments.call([]))[0] == "remembered"
+    assert gap_ids(measurements.applied(measured(folders))) == ["measured-leak"]
+    plan = planned(folders=folders, scopes={"user": {"sandbox": {"filesystem": {"allowWrite": ["~/notes"]}}}})
+    assert gate.decide(plan)[0] == "remembered"
 
 
 def test_a_session_and_a_guest(folders):
     (record,) = ledger.records(folders.state)
     assert (record.job, record.keep, record.claims) == ("1234abcd", True, [f"{PROJECT}/.mcp.json"])
-    facts = lifecycle.last_facts(planned(folders=folders).case.host, {"image": "localhost/guest"})
-    assert facts == ((2, 1, 314), Sandbox("blocked", "no /proc", ""))
+    facts = guests.last_facts(planned(folders=folders).launch.host, {"image": "localhost/guest"})
+    assert facts[:2] == ((2, 1, 314), Sandbox("blocked", "no /proc", ""))

@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from launcher import files
+from launcher.base import files
+from launcher.claude.settings import relocated
 from launcher.host import project, sandbox, scopes
-from launcher.settings import relocated
 
 MAC = "/Library/Application Support/ClaudeCode"
 

@@ -1,7 +1,7 @@
 import pytest
 
-from launcher.masking import MASK, masked
-from launcher.terminal import printable
+from launcher.base.masking import MASK, masked
+from launcher.base.terminal import printable
 
 
 @pytest.mark.parametrize(

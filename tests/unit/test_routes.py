@@ -2,10 +2,10 @@
 
 import pytest
 
-from launcher import shapes
+from launcher.base import shapes
 from launcher.config.policy import Policy
-from launcher.host.facts import Project, Sandbox
-from tests.harness.facts import HOME, PROJECT, USUAL, PaperDisk, exit_ids, note, planned
+from launcher.model.facts import Project, Sandbox
+from tests.harness.facts import HOME, PROJECT, USUAL, PaperDisk, gap_ids, note, planned
 
 SCRUB = "CLAUDE_CODE_SUBPROCESS_ENV_SCRUB"
 NO_BACKGROUND = {"managed": {"disableAgentView": True}}
@@ -52,19 +52,19 @@ MISSING = Sandbox("missing", "socat is not installed", "Install it.")
     ],
 )
 def test_route(args, facts, route, verdict):
-    made = planned(*args, **facts)
-    assert (made.route, made.verdict) == (route, verdict)
+    plan = planned(*args, **facts)
+    assert (plan.route, plan.verdict) == (route, verdict)
 
 
 def test_scrub_sets_the_variable_in_both_places_and_print_in_neither():
-    made = planned()
-    assert made.env[SCRUB] == made.settings["env"][SCRUB] == "1" and made.settings["disableAgentView"] is True
-    made = planned("-p", "hi", env={SCRUB: "1"})
-    assert made.env[SCRUB] == made.settings["env"][SCRUB] == "0"
+    plan = planned()
+    assert plan.env[SCRUB] == plan.settings["env"][SCRUB] == "1" and plan.settings["disableAgentView"] is True
+    plan = planned("-p", "hi", env={SCRUB: "1"})
+    assert plan.env[SCRUB] == plan.settings["env"][SCRUB] == "0"
 
 
 def test_falling_to_direct_names_what_is_in_the_way():
-    assert exit_ids(planned(platform="macos", scopes=NO_BACKGROUND)) == ["background-disabled", "bang-unsandboxed"]
+    assert gap_ids(planned(platform="macos", scopes=NO_BACKGROUND)) == ["background-disabled", "bang-unsandboxed"]
 
 
 def test_a_forced_scrub_names_the_conflict():
@@ -72,13 +72,13 @@ def test_a_forced_scrub_names_the_conflict():
 
 
 def test_a_supervisor_never_inherits_our_verdict():
-    made = planned(base="background")
-    assert "SBX_CLAUDE_VERDICT" not in made.env and made.settings["env"]["SBX_CLAUDE_VERDICT"] == "contained"
+    plan = planned(base="background")
+    assert "SBX_CLAUDE_VERDICT" not in plan.env and plan.settings["env"]["SBX_CLAUDE_VERDICT"] == "contained"
 
 
 def test_subcommands_get_only_the_profiles_variables():
-    made = planned("mcp", "list", profile='args = ["--model", "opus"]\nenv.A = "b"')
-    assert (made.argv[1:], made.env, made.settings) == (["mcp", "list"], {"A": "b"}, {})
+    plan = planned("mcp", "list", profile='args = ["--model", "opus"]\nenv.A = "b"')
+    assert (list(plan.argv[1:]), plan.env, plan.settings) == (["mcp", "list"], {"A": "b"}, {})
 
 
 def fence(**facts):
@@ -108,4 +108,4 @@ def test_a_fence_that_would_not_fit_hides_the_rest_and_keeps_the_tools():
 
 
 def test_a_name_that_is_a_pattern_cannot_be_fenced():
-    assert exit_ids(planned(base="scrub", disk=PaperDisk([*USUAL, "/home/a[1]/x"]))) == ["fence-gap"]
+    assert gap_ids(planned(base="scrub", disk=PaperDisk([*USUAL, "/home/a[1]/x"]))) == ["fence-gap"]

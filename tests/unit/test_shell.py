@@ -5,8 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from launcher import paths, shell
-from launcher.shell import complete, startup
+from launcher import shell
+from launcher.base import paths
+from launcher.cli import complete
+from launcher.shell import startup
 from tests.conftest import need
 
 QUIET = {"bash": ["bash", "--norc", "-O", "expand_aliases"], "zsh": ["zsh", "-f"], "fish": ["fish", "--no-config"]}

@@ -7,12 +7,12 @@ import threading
 
 import pytest
 
-from launcher import files
-from launcher.errors import Unavailable
-from launcher.host.facts import GuestFacts, Project, Sandbox
-from launcher.vm import image
+from launcher.base import files
+from launcher.base.errors import Unavailable
+from launcher.engines import image
+from launcher.model.facts import GuestFacts, Project, Sandbox
 from tests.conftest import need
-from tests.harness.facts import HOME, PROJECT, USUAL, PaperDisk, exit_ids, note, planned
+from tests.harness.facts import HOME, PROJECT, USUAL, PaperDisk, gap_ids, note, planned
 
 
 def in_guest(*args, **facts):
@@ -21,7 +21,7 @@ def in_guest(*args, **facts):
 
 def test_the_first_installed_engine_is_taken_and_named():
     assert "docker runs it" in in_guest().why
-    assert "brew install" in str(in_guest(engines=()).failure)
+    assert "brew install" in str(in_guest(engines=()).start)
 
 
 @pytest.mark.parametrize(
@@ -36,18 +36,18 @@ def test_the_first_installed_engine_is_taken_and_named():
     ],
 )
 def test_what_is_never_shared(facts, message):
-    made = in_guest(**facts)
-    assert message in str(made.failure) and made.verdict == "unknown"
+    plan = in_guest(**facts)
+    assert message in str(plan.start) and plan.verdict == "unknown"
 
 
 def test_a_shared_store_is_partial():
-    assert exit_ids(in_guest(profile='vm.mounts = ["~/.ssh"]')) == ["store-granted"]
+    assert gap_ids(in_guest(profile='vm.mounts = ["~/.ssh"]')) == ["store-granted"]
 
 
 def test_a_link_in_the_project_is_not_mounted():
-    made = in_guest(disk=PaperDisk(USUAL, {f"{PROJECT}/.claude": f"{HOME}/.ssh"}))
-    assert made.guest.protected == (f"{PROJECT}/.git/hooks", f"{PROJECT}/.git/config")
-    assert ".claude" in note(made, "guest-writable").message
+    plan = in_guest(disk=PaperDisk(USUAL, {f"{PROJECT}/.claude": f"{HOME}/.ssh"}))
+    assert plan.start.guest.protected == (f"{PROJECT}/.git/hooks", f"{PROJECT}/.git/config")
+    assert ".claude" in note(plan, "guest-writable").message
 
 
 def test_only_claude_codes_variables_cross():
@@ -57,7 +57,7 @@ def test_only_claude_codes_variables_cross():
         "CLAUDE_CODE_TMPDIR": "/Users/x",
         "TERM": "xterm",
     }
-    inside = in_guest(env=env).inner.case.host.env
+    inside = in_guest(env=env).innermost.launch.host.env
     assert set(inside) == {"ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "TERM", "LANG", "HOME", "DISABLE_AUTOUPDATER"}
 
 
@@ -74,7 +74,7 @@ def test_where_no_route_works_inside_the_verdict_is_partial(facts):
 
 
 def test_a_folder_that_is_not_shared_cannot_be_added():
-    assert "not shared" in str(in_guest("--add-dir", "../other").failure)
+    assert "not shared" in str(in_guest("--add-dir", "../other").start)
 
 
 def test_the_linux_build_for_a_mac_is_checked_against_its_manifest(tmp_path):

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, paths, atomic files, processes and terminal text."""

@@ -1,0 +1,73 @@
+"""Path arithmetic that touches no disk, and the folders that are ours."""
+
+import os
+from collections.abc import Mapping
+
+from launcher.base.lean_typing import NamedTuple
+
+SYSTEM = "/etc/sbx-claude"
+GLOB_CHARACTERS = frozenset("*?[]")
+
+
+def within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def lineage(path: str) -> list[str]:
+    """A path, and the folders that hold it."""
+    found = [path]
+    while path := path.rpartition("/")[0]:
+        found.append(path)
+    return [*found, "/"]
+
+
+def overlap(one: str, other: str) -> bool:
+    return within(one, other) or within(other, one)
+
+
+def expand(path: str, home: str) -> str:
+    return home + path[1:] if path == "~" or path.startswith("~/") else path
+
+
+def absolute(path: str, home: str, base: str) -> str:
+    return "/" + os.path.normpath(os.path.join(base, expand(path, home))).lstrip("/")
+
+
+def shorten(path: str, home: str) -> str:
+    return "~" + path[len(home) :] if home != "/" and within(path, home) else path
+
+
+def is_glob(path: str) -> bool:
+    return not GLOB_CHARACTERS.isdisjoint(path)
+
+
+def fixed_part(pattern: str) -> str:
+    """The folder that holds everything an absolute pattern can match."""
+    while is_glob(pattern):
+        pattern = os.path.dirname(pattern)
+    return pattern
+
+
+class Folders(NamedTuple):
+    home: str
+    config: str
+    state: str
+    cache: str
+    system: str = SYSTEM
+
+    @property
+    def measured(self) -> str:
+        return os.path.join(self.state, "measured")
+
+
+def folders(env: Mapping[str, str], home: str) -> Folders:
+    def ours(variable: str, default: str) -> str:
+        base = env.get(variable, "")
+        return os.path.join(base if os.path.isabs(base) else os.path.join(home, default), "sbx-claude")
+
+    return Folders(
+        home,
+        ours("XDG_CONFIG_HOME", ".config"),
+        ours("XDG_STATE_HOME", ".local/state"),
+        ours("XDG_CACHE_HOME", ".cache"),
+    )

@@ -1,0 +1,129 @@
+"""One row for each key of Claude Code's settings that bears on containment. A `sandbox` key without one is unjudged."""
+
+from launcher.base.lean_typing import Any, Literal, NamedTuple
+from launcher.base.names import Platform, Promise
+from launcher.claude import versions
+
+ANY = object()  # as `loose` or `tight`: whatever the key holds
+Paths = Literal["work", "write", "read", "hide", "protect", "rules"]
+
+
+class Key(NamedTuple):
+    shape: Any  # as in `base.shapes`
+    # Where it counts. `personal` leaves out a repository's files; so does `strict`, under a strict sandbox.
+    scopes: Literal["any", "strict", "personal", "managed"] = "any"
+    loose: object = None  # the value that leaves a gap
+    opens: tuple[Promise, ...] = ()
+    allows: str = ""  # what commands can then do
+    tight: object = None  # the value that only tightens, which a repository may set without trust
+    platform: Platform | None = None
+    since: versions.Version = ()
+    strict_since: versions.Version = versions.STRICT_BINDS_REPOSITORY
+    under_scrub: bool = True  # whether it still counts there
+    paths: Paths | None = None  # what it does to the paths that it lists
+    program: bool = False  # it names a program that Claude Code runs outside the sandbox
+
+
+def _switch(scopes: Any, opens: tuple[Promise, ...], allows: str, **more: Any) -> Key:
+    return Key(bool, scopes, True, opens, allows, False, **more)
+
+
+def _way_out(shape: object, allows: str, platform: Platform | None = None) -> Key:
+    return Key(shape, "strict", ANY, ("network",), allows, platform=platform)
+
+
+def _rows(prefix: str, names: str, row: Key) -> dict[str, Key]:
+    return {prefix + name: row for name in names.split()}
+
+
+_FILES: tuple[Promise, ...] = ("files", "credentials")
+_MASKING = dict.fromkeys("extract onExtractNoMatch decode maskClaims maskDuplicates injectHosts".split(), object)
+_MODES = ("acceptEdits", "auto", "bypassPermissions", "default", "manual", "dontAsk", "plan")
+_NET, _FS, _CREDENTIALS = "sandbox.network.", "sandbox.filesystem.", "sandbox.credentials."
+
+DOMAINS = _NET + "allowedDomains"
+HIDDEN_VARIABLES = _CREDENTIALS + "envVars"
+NAMESPACES = "sandbox.allowNestedUserNamespaces"
+BLOCK_READS = "permissions.blockReadsOutsideWorkingDirectories"
+BLOCK_WRITES = "permissions.blockWritesOutsideWorkingDirectories"
+MODE = "permissions.defaultMode"
+
+KEYS: dict[str, Key] = {
+    "sandbox.enabled": Key(bool, loose=False, tight=True),
+    "sandbox.allowUnsandboxedCommands": Key(bool, loose=True, tight=False),
+    "sandbox.failIfUnavailable": Key(bool, tight=True),
+    "sandbox.autoAllowBashIfSandboxed": Key(bool, tight=False),
+    "sandbox.enabledPlatforms": Key([str]),
+    "sandbox.ignoreViolations": Key(dict),
+    "sandbox.excludedCommands": Key([str], "strict", strict_since=(2, 1, 282), under_scrub=False),
+    "sandbox.allowManagedExcludedCommandsOnly": Key(bool, "managed", since=(2, 1, 336)),
+    "sandbox.ripgrep": Key(dict, "personal", program=True),
+    **_rows("sandbox.", "bwrapPath socatPath", Key(str, "managed", program=True)),
+    NAMESPACES: _switch("personal", _FILES, "get around the file protections", platform="linux", since=(2, 1, 305), under_scrub=False),
+    "sandbox.enableWeakerNestedSandbox": _switch("strict", ("key",), "see the host's processes", platform="linux"),
+    "sandbox.limits": Key(("all", "network"), "personal", "network", ("files",), "write almost every file", "all", "macos"),
+    "sandbox.allowAppleEvents": _switch("personal", ("files", "network"), "start applications outside the sandbox", platform="macos"),
+    "sandbox.allowNewRepositories": _switch("strict", ("files",), "write git hooks that the host later runs", platform="macos"),
+    "sandbox.enableWeakerNetworkIsolation": _switch("strict", ("network",), "send data out through trustd", platform="macos"),
+
+    DOMAINS: Key([str], "strict"),
+    _NET + "allow": Key(list, "strict"),
+    _NET + "deniedDomains": Key([str], tight=ANY),
+    **_rows(_NET, "ask deny", Key(list)),
+    _NET + "trustGitOverSsh": Key([str]),
+    _NET + "covers": Key(("commands", "everything")),
+    _NET + "strictAllowlist": Key(bool, tight=True),
+    _NET + "allowManagedDomainsOnly": Key(bool, "managed"),
+    **_rows(_NET + "tlsTerminate.", "caCertPath caKeyPath", Key(str)),
+    **_rows(_NET + "tlsTerminate.", "excludeDomains extraCaCertPaths", Key([str])),
+    _NET + "tlsTerminate.onlyWhereNeeded": Key(bool),
+    _NET + "allowAllUnixSockets": _switch("strict", ("network",), "use any Unix socket, such as Docker's"),
+    _NET + "allowLocalBinding": _switch("strict", ("network",), "connect to services on localhost", platform="macos"),
+    **_rows(_NET, "httpProxyPort socksProxyPort", _way_out(float, "use a proxy other than the domain filter")),
+    _NET + "allowUnixSockets": _way_out([str], "use Unix sockets", "macos"),
+    _NET + "allowLocalPorts": _way_out([float], "connect to local ports", "macos"),
+    _NET + "allowMachLookup": _way_out([str], "call services outside the sandbox", "macos"),
+
+    _FS + "disabled": _switch("personal", _FILES, "read and write every file", under_scrub=False),
+    _FS + "allowWrite": Key([str], "strict", strict_since=(2, 1, 285), paths="write"),
+    _FS + "allow": Key(list, "strict", paths="write"),
+    _FS + "allowRead": Key([str], "strict", paths="read"),
+    _FS + "denyWrite": Key([str], tight=ANY, paths="protect"),
+    _FS + "denyRead": Key([str], tight=ANY, paths="hide"),
+    **_rows(_FS, "deny ask", Key(list, paths="hide")),
+    _FS + "allowManagedReadPathsOnly": Key(bool, "managed"),
+
+    _CREDENTIALS + "preset": Key(("standard", "none"), "personal", tight="standard", since=(2, 1, 341)),
+    _CREDENTIALS + "files": Key([{"path": str, "mode": ("deny", "mask"), **_MASKING}], tight=ANY, paths="hide"),
+    HIDDEN_VARIABLES: Key([{"name": str, "mode": ("deny", "mask"), **_MASKING}], tight=ANY),
+    _CREDENTIALS + "allowPlaintextInject": Key(bool),
+    _CREDENTIALS + "awsPairs": Key(list),
+    **_rows(_CREDENTIALS + "sigv4.", "streaming presigned sigv4a", Key(str)),
+
+    "permissions.allow": Key([str], paths="rules"),
+    **_rows("permissions.", "deny ask", Key([str], tight=ANY, paths="rules")),
+    "permissions.additionalDirectories": Key([str], paths="work"),
+    **_rows("permissions.", "blockReadsExemptPaths workingDirectoriesAsGiven workingDirectoriesExclude", Key([str])),
+    **_rows("permissions.", "denyInsteadOfPrompting webFetchAllowRulesSkipAsk", Key(bool)),
+    **_rows("permissions.", "disableBypassPermissionsMode disableAutoMode", Key(("disable",), tight="disable")),
+    BLOCK_READS: Key(bool, tight=True, since=(2, 1, 257)),
+    BLOCK_WRITES: Key(bool, tight=True, since=(2, 1, 314)),
+    MODE: Key(_MODES),
+
+    "env": Key(dict),
+    "disableAgentView": Key(bool),
+    "managedSourcesBehavior": Key(str, "managed"),
+    **_rows("allowManaged", "HooksOnly PermissionRulesOnly McpServersOnly", Key(bool, "managed")),
+    "policyHelper": Key(dict, "managed", program=True),
+    "processWrapper": Key(str, "personal", program=True),
+    **_rows("", "hooks statusLine subagentStatusLine fileSuggestion enabledPlugins extraKnownMarketplaces additionalMarketplaces", Key(dict, program=True)),
+    **_rows("", "apiKeyHelper customHeadersHelper proxyAuthHelper otelHeadersHelper awsCredentialExport awsAuthRefresh gcpAuthRefresh", Key(str, program=True)),
+}  # fmt: skip
+
+
+def listing(*what: Paths) -> list[str]:
+    """The keys that list paths to these ends."""
+    return [key for key, row in KEYS.items() if row.paths in what]
+
+
+SANDBOX_PATHS = listing("write", "read", "hide", "protect")

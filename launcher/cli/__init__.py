@@ -1,0 +1,1 @@
+"""Arguments, the gate, the commands and the error boundary."""

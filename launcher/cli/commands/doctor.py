@@ -1,0 +1,73 @@
+"""`sbx doctor`: pass, warn or fail for each check, with the fix."""
+
+import os
+from argparse import Namespace
+from collections.abc import Iterator
+
+from launcher.base import terminal
+from launcher.base.errors import BadConfig, Failure
+from launcher.base.masking import masked
+from launcher.cli import gate
+from launcher.cli.commands import Parser, print_json
+from launcher.cli.launch import plan_for
+from launcher.doctor import Check, audit, coverage, cross_check, from_finding, machine
+from launcher.host import gather
+from launcher.model.plan import Plan
+
+
+def configure(parser: Parser) -> None:
+    parser.add_json()
+    parser.add_profile()
+
+
+def _from_plan(plan: Plan) -> Iterator[Check]:
+    if gate.action(plan) == "refuse":
+        yield Check("launch-refused", "fail", gate.refusal(plan), "Mend what it names.")
+    yield from map(from_finding, plan.findings)
+
+
+def checks(plan: Plan) -> Iterator[Check]:
+    config = plan.launch.config
+    under = f", under {config.policy.file}" if config.policy.file else "; there is no policy"
+    yield Check("configuration", "pass", f"The profile {config.profile.name} loads{under}")
+    yield from (check for source in machine.CHECKS for check in source(plan))
+    yield from _from_plan(plan)
+    yield from cross_check.run(plan)
+    yield from audit.run(plan.launch)
+    yield from (check for source in coverage.CHECKS for check in source(plan))
+
+
+def _show(found: list[Check]) -> None:
+    width = max(len(check.id) for check in found)
+    for check in found:
+        terminal.show(
+            f"{check.status if check.status == 'pass' else check.status.upper()}  {check.id:<{width}}  {check.message}"
+        )
+        source = ": ".join(filter(None, (check.file, check.key)))
+        details = (
+            [f"in:  {source}" * bool(source), f"fix: {check.fix}" * bool(check.fix)] if check.status != "pass" else []
+        )
+        terminal.show(*(" " * (width + 8) + detail for detail in details if detail))
+    terminal.show(
+        "",
+        ", ".join(f"{sum(check.status == status for check in found)} {status}" for status in ("pass", "warn", "fail")),
+    )
+
+
+def run(options: Namespace) -> int:
+    report = {"machine": os.uname().nodename, "verdict": "unknown", "profile": None, "route": None, "version": None}
+    try:
+        plan = plan_for(gather.workspace(), options.profile)
+    except BadConfig as failure:
+        found = [Check("configuration", "fail", str(failure), "Mend that file.")]
+    except Failure as failure:
+        found = [Check("claude", "fail", str(failure), "Mend what it names.")]
+    else:
+        found = [check._replace(message=masked(check.message)) for check in checks(plan)]
+        report |= plan.summary
+    failed = any(check.status == "fail" for check in found)
+    if options.json:
+        print_json({**report, "ok": not failed, "checks": [check.as_json() for check in found]})
+    else:
+        _show(found)
+    return int(failed)

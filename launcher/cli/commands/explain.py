@@ -1,0 +1,98 @@
+"""`sbx explain`: the plan, at a glance or as JSON."""
+
+import shlex
+from argparse import Namespace
+from collections.abc import Iterator
+
+from launcher import routes
+from launcher.base import terminal
+from launcher.base.files import Table
+from launcher.base.masking import masked
+from launcher.base.names import PLATFORMS
+from launcher.claude import arguments, keys, versions
+from launcher.cli import gate
+from launcher.cli.commands import Parser, print_json
+from launcher.cli.launch import plan_for
+from launcher.host import gather
+from launcher.model import findings
+from launcher.model.access import grants
+from launcher.model.plan import Plan
+
+
+def configure(parser: Parser) -> None:
+    parser.add_json()
+    parser.add_profile()
+    parser.add_argument("--platform", choices=PLATFORMS, help="as if on that platform, with a sandbox that starts")
+    parser.add_argument("args", nargs="*", metavar="-- ARGUMENT", help="arguments for Claude Code")
+
+
+def as_json(plan: Plan) -> Table:
+    launch = plan.launch
+    return {
+        **plan.summary,
+        "why": plan.why,
+        "basis": "measured" if plan.measured else "rules",
+        "measured_at": plan.measured or None,
+        "action": gate.action(plan),
+        "refusal": plan.refusal or None,
+        "platform": launch.host.platform,
+        "reach": {part: part in findings.opened(plan.findings) for part in findings.REACH},
+        "findings": [masked(finding.as_json()) | {"source": finding.as_json()["source"]} for finding in plan.findings],
+        "argv": masked(list(plan.argv)),
+        "env": masked(plan.env),
+        "settings": masked(plan.settings),
+    }
+
+
+def _reach(plan: Plan) -> Iterator[str]:
+    launch, opened = plan.innermost.launch, findings.opened(plan.findings)
+    yield "The agent's commands" if launch.kind == "print" else "Commands at `!`"
+    if plan.verdict in ("contained", "partial"):
+        writable = dict.fromkeys(plan.launch.short(grant.path) for grant in grants(launch) if grant.access != "read")
+        domains = dict.fromkeys(str(domain) for domain, _ in launch.settings.entries(keys.DOMAINS))
+        yield f"  can     write in {', '.join(writable)} and temporary folders"
+        yield f"  can     reach {', '.join(domains) + ' and ' if domains else ''}hosts that you approve"
+    can = "may" if plan.verdict == "unknown" else "CAN"
+    yield from (f"  {can if part in opened else 'cannot':<7} {words}" for part, words in findings.REACH.items())
+
+
+def as_text(plan: Plan) -> Iterator[str]:
+    launch = plan.launch
+    basis = f"measured {plan.measured}" if plan.measured else "from rules; `sbx-claude sbx verify` measures it"
+    yield f"Verdict  {plan.verdict} ({basis})"
+    yield f"Route    {plan.route}: {plan.why}"
+    yield f"Profile  {launch.config.profile.name} (chosen by {launch.config.chosen_by})"
+    yield f"Claude   {versions.spell(launch.host.claude.version)} on {launch.host.platform}"
+    yield (
+        "Launch   "
+        + {"start": "starts", "warn": "warns first", "refuse": f"is refused. {plan.refusal}"}[gate.action(plan)]
+    )
+    if costs := routes.get(plan.route).costs * (launch.kind == "session"):
+        yield f"Costs    {costs}"
+    if launch.kind != "manage":
+        yield from ("", *_reach(plan))
+    if listed := [finding for finding in plan.findings if not (costs and costs in finding.message)]:
+        yield from ("", "Findings", *masked(list(gate.describe(plan, listed))))
+    variables = [f"{name}={shlex.quote(value)}" for name, value in masked(plan.env).items()]
+    yield from (
+        "",
+        "Command in the guest" if plan.innermost is not plan else "Command",
+        "  " + " ".join([*variables, shlex.join(masked(list(plan.argv)))]),
+    )
+    if plan.innermost.start == "attach":
+        yield f"  {shlex.quote(plan.argv[0])} attach ID"
+    if plan.configured:
+        yield "  The settings file is written at launch; --json shows its content."
+
+
+def run(options: Namespace) -> int:
+    workspace = gather.workspace()
+    profile, user_args = arguments.take_profile(options.args)
+    plan = plan_for(
+        workspace._replace(platform=options.platform or workspace.platform), profile or options.profile, user_args
+    )
+    if options.json:
+        print_json(as_json(plan))
+    else:
+        terminal.show(*as_text(plan))
+    return 0

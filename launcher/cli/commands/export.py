@@ -1,0 +1,95 @@
+"""`sbx export`: a profile as Claude Code managed settings."""
+
+import plistlib
+import sys
+import uuid
+from argparse import Namespace
+from collections.abc import Iterator
+
+from launcher.base import masking, shapes, terminal
+from launcher.base.files import Table
+from launcher.base.names import PLATFORMS, Platform
+from launcher.claude import keys, locations, variables
+from launcher.claude.settings import entry_paths
+from launcher.cli.commands import Parser, print_json
+from launcher.cli.commands.profiles import active
+from launcher.config import policy, profiles
+from launcher.host import gather
+from launcher.routes import common
+
+CANNOT = (
+    "Managed settings hold the agent's commands. They cannot enforce:",
+    "- containment of `!`, agent view or `--bg --exec`, which needs the launcher's routes",
+    "- the route, the warning or refusal, require_verified, arguments or [vm]",
+    "- the hiding of a store that a variable has moved, or the removal of a list entry that a user adds",
+)
+
+
+def configure(parser: Parser) -> None:
+    parser.add_profile()
+    parser.add_argument("--format", choices=("json", "mobileconfig"), default="json")
+    parser.add_argument("--platform", choices=PLATFORMS, help="by default this one, or macos for a mobileconfig")
+
+
+def _unfit(settings: Table) -> Iterator[tuple[str, object, str]]:
+    """For each key that cannot be exported whole: what is left of it, and why."""
+    for name, value in settings.get("env", {}).items():
+        if masking.masked(value, name) != value:
+            yield f"env.{name}", None, "it looks secret, and every user can read managed settings"
+        elif name == variables.CONFIG_DIR or value.startswith("~"):
+            yield f"env.{name}", None, "it differs for each user"
+    for key in keys.SANDBOX_PATHS:
+        entries = shapes.lookup(settings, key) or []
+        fixed = [entry for entry in entries if all(path.startswith(("/", "~")) for path in entry_paths(entry))]
+        if fixed != entries:
+            yield key, fixed, "its relative paths would not start at the project"
+
+
+def managed_settings(profile: profiles.Profile, always: Table) -> tuple[Table, list[str]]:
+    """The settings, and what had to be left out."""
+    places = {name: [p for p in found if p.startswith("~")] for name, found in locations.CREDENTIAL_STORES.items()}
+    places["ours"] = ["~/.local/state/sbx-claude", "~/.cache/sbx-claude"]
+    protected = [f"~/{path}" for path in locations.DEFAULT_WRITABLE]
+    settings: Table = {"sandbox": common.strict(places, profile.reopened, protected, variables.MODEL_KEYS)}
+    for source in reversed(profile.sources):
+        settings = shapes.merge(settings, source.table.get("settings", {}))
+        settings = shapes.merge(settings, {"env": source.table["env"]} if "env" in source.table else {})
+    if profile.min_version:
+        settings["requiredMinimumVersion"] = profile.source_of("min_version").table["min_version"]
+    settings = shapes.merge(settings, always)
+    left_out = []
+    for key, rest, reason in list(_unfit(settings)):
+        settings = shapes.replaced(settings, key, rest)
+        left_out.append(f"Left out of {key}: {reason}.")
+    return settings, left_out
+
+
+def mobileconfig(name: str, settings: Table) -> bytes:
+    def payload(kind: str, identifier: str) -> Table:
+        # Stable, so that a new export replaces the old.
+        unique = str(uuid.uuid5(uuid.NAMESPACE_DNS, identifier)).upper()
+        return {"PayloadType": kind, "PayloadIdentifier": identifier, "PayloadUUID": unique, "PayloadVersion": 1}
+
+    content = {**settings, **payload(locations.MDM_DOMAIN, "sbx-claude.settings")}
+    outer = {
+        **payload("Configuration", "sbx-claude"),
+        "PayloadDisplayName": f"Claude Code ({name})",
+        "PayloadScope": "System",
+    }
+    return plistlib.dumps({**outer, "PayloadContent": [content]})
+
+
+def run(options: Namespace) -> int:
+    workspace = gather.workspace()
+    platform: Platform = options.platform or ("macos" if options.format == "mobileconfig" else workspace.platform)
+    name = active(workspace, options.profile)
+    profile = profiles.fold(
+        name, profiles.chain(name, workspace.folders, platform, "--profile"), workspace.folders.home
+    )
+    settings, left_out = managed_settings(profile, policy.load(workspace.folders, platform).settings or {})
+    if options.format == "json":
+        print_json(settings)
+    else:
+        sys.stdout.buffer.write(mobileconfig(name, settings))
+    terminal.say(*CANNOT, *left_out)
+    return 0

@@ -1,0 +1,123 @@
+"""`sbx setup`: put the alias, and if asked a shim, in place; or take them out again."""
+
+import difflib
+import os
+from argparse import Namespace
+from contextlib import suppress
+from typing import NamedTuple
+
+from launcher import shell
+from launcher.base import files, terminal
+from launcher.base.errors import BadConfig, Misuse
+from launcher.cli.commands import Parser
+from launcher.host import gather
+from launcher.host.gather import Workspace
+from launcher.shell import startup
+from launcher.shell.startup import StartUpFile
+
+
+class Change(NamedTuple):
+    path: str
+    before: bytes | None
+    after: bytes | None
+    mode: int = 0o644
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("--shell", action="append", choices=list(shell.COMPLETIONS), help="by default, those in use")
+    parser.add_argument("--shim", action="store_true", help="also put a `claude` on PATH, for scripts")
+    parser.add_argument("--system", action="store_true", help="for every user; needs root")
+    parser.add_argument("--undo", action="store_true", help="restore the files")
+    parser.add_argument("--dry-run", action="store_true", help="only show the change")
+
+
+def _shells(workspace: Workspace, options: Namespace, places: list[StartUpFile]) -> set[str]:
+    if options.shell:
+        return set(options.shell)
+    if options.system:
+        return {name for name in shell.COMPLETIONS if workspace.which(name)}
+    # An empty file is no sign of use: it may be a placeholder of a running session.
+    used = {place.shell for place in places[: len(shell.COMPLETIONS)] if files.peek(place.path)}
+    used |= {os.path.basename(workspace.env.get("SHELL", ""))} & set(shell.COMPLETIONS)
+    if not used:
+        raise Misuse("cannot tell which shell you use; name it with --shell bash, zsh or fish")
+    return used
+
+
+def _check_reachable(launcher: str) -> None:
+    path = os.path.realpath(launcher)
+    while path != "/":
+        info = os.stat(path)
+        if info.st_uid != 0 or not info.st_mode & 0o001:
+            fix = "install it as root in a shared place, as docs/roll-out.md shows"
+            raise BadConfig(launcher, f"{path} is not root's, or not open to every user; {fix}")
+        path = os.path.dirname(path)
+
+
+def _changes(workspace: Workspace, options: Namespace) -> list[Change]:
+    home, launcher = workspace.folders.home, shell.launcher_path()
+    places = startup.system_files(workspace.platform) if options.system else startup.user_files(workspace.env, home)
+    shim = startup.SYSTEM_SHIM if options.system else startup.user_shim(workspace.env, home)
+    wants_shim = not options.undo and (options.shim or os.path.exists(shim))
+    changes = [Change(shim, files.read(shim), startup.shim_text(launcher) if wants_shim else None, 0o755)]
+    shells = set() if options.undo else _shells(workspace, options, places)
+    if options.system and not options.undo:
+        _check_reachable(launcher)
+    for place in places:
+        before = after = files.read(place.path)
+        if options.undo:
+            after = startup.without_block(before)
+        elif startup.has_block(before) or (place.needed and place.shell in shells):
+            after = startup.with_block(
+                before, startup.lines(place.shell, launcher, os.path.dirname(shim) if wants_shim else None)
+            )
+        if not any(os.path.realpath(place.path) == os.path.realpath(change.path) for change in changes):
+            changes.append(Change(place.path, before, after))
+    return [change for change in changes if change.before != change.after]
+
+
+def _show(change: Change) -> None:
+    old, new = (os.fsdecode(content or b"").splitlines() for content in (change.before, change.after))
+    names = [change.path if content is not None else os.devnull for content in (change.before, change.after)]
+    terminal.show(*difflib.unified_diff(old, new, names[0], names[1], n=0, lineterm=""))
+    if startup.has_block(change.after) and not startup.has_block(change.before):
+        for earlier in startup.OTHER_ALIAS.findall(change.before or b""):
+            terminal.show(f"This overrides `{os.fsdecode(earlier).strip()}`. Put its flags in a profile's `args`.")
+
+
+def _apply(change: Change) -> None:
+    target = os.path.realpath(change.path)
+    if change.after is None:
+        os.unlink(target)
+        with suppress(OSError):
+            for _ in range(2):  # the folders that were made for it, if they are empty
+                target = os.path.dirname(target)
+                if os.path.basename(target) in ("bin", "sbx-claude", "fish"):
+                    os.rmdir(target)
+    elif change.before is None:
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        files.write(target, change.after, change.mode)
+    else:
+        files.rewrite(target, change.after)
+
+
+def run(options: Namespace) -> int:
+    if options.system:
+        if os.geteuid() != 0 and not options.dry_run:
+            raise Misuse("--system needs root; run it with sudo")
+        os.umask(0o022)
+    changes = _changes(gather.workspace(), options)
+    for change in changes:
+        _show(change)
+    if options.dry_run or not changes:
+        terminal.show("Nothing was changed." if changes else "Nothing to change.")
+        return 0
+    for change in changes:
+        if change.before is not None and not os.access(os.path.dirname(os.path.realpath(change.path)), os.W_OK):
+            raise BadConfig(
+                change.path, "lies in a read-only folder, so nothing was changed; make the change above at its source"
+            )
+    for change in changes:
+        _apply(change)
+    terminal.show("Done. It applies to new shells.")
+    return 0

@@ -1,0 +1,79 @@
+"""`sbx use`: switch to a profile, for the user or for this project."""
+
+from argparse import Namespace
+from contextlib import suppress
+from functools import cache
+
+from launcher.base import files, terminal
+from launcher.base.errors import BadConfig, Failure, Misuse, Refused
+from launcher.cli.commands import Parser
+from launcher.cli.commands.profiles import active
+from launcher.cli.launch import plan_for
+from launcher.config import policy, profiles, selection
+from launcher.host import gather
+from launcher.host.gather import Workspace
+from launcher.model import findings
+from launcher.state import ledger
+
+
+def configure(parser: Parser) -> None:
+    what = parser.add_mutually_exclusive_group()
+    what.add_argument("name", nargs="?", help="without one, a picker opens")
+    what.add_argument("--clear", action="store_true", help="forget the choice")
+    parser.add_argument("--project", action="store_true", help="for this project only")
+
+
+def _pick(workspace: Workspace) -> str:
+    if not terminal.descriptors():
+        raise Misuse("name a profile; the picker needs a terminal")
+    from launcher.base import dialogs
+
+    names = list(
+        filter(policy.load(workspace.folders, workspace.platform).allows, profiles.available(workspace.folders))
+    )
+    if not names:
+        raise Refused("the policy allows none of the profiles")
+
+    @cache
+    def preview(index: int) -> list[str]:
+        try:
+            plan = plan_for(workspace, names[index])
+        except Failure as failure:
+            return [str(failure)]
+        gaps = [f"  {finding.message}" for finding in findings.gaps(plan.findings)[:4]]
+        return [
+            plan.launch.config.profile.description,
+            f"Here: {plan.verdict}, on the {plan.route} route. {plan.refusal}",
+            *gaps,
+        ]
+
+    start = 0
+    with suppress(Failure, ValueError):
+        start = names.index(active(workspace, None))
+    chosen = dialogs.pick("Use which profile?", names, preview, start)
+    if chosen is None:
+        raise Refused("nothing was changed")
+    return names[chosen]
+
+
+def run(options: Namespace) -> int:
+    workspace = gather.workspace()
+    name = None if options.clear else options.name or _pick(workspace)
+    if name:
+        profiles.chain(name, workspace.folders, workspace.platform, "sbx use")
+        if not (rules := policy.load(workspace.folders, workspace.platform)).allows(name):
+            raise Refused(f"{rules.file} does not allow the profile {name}. {rules.help}".rstrip())
+    where = workspace.project.root if options.project else selection.EVERYWHERE
+    with ledger.locked(workspace.folders.state):
+        choices: dict[str, str] = {}
+        with suppress(BadConfig):  # choosing again is how a damaged file is mended
+            choices = selection.load_choices(workspace.folders)
+        choices.pop(where, None)
+        files.save_state(
+            selection.choices_path(workspace.folders), {"choices": choices | ({where: name} if name else {})}
+        )
+    scope = f"in {where}" if options.project else "for you"
+    terminal.show(f"The profile is now {name} {scope}." if name else f"No profile is chosen {scope}.")
+    if name and (winner := active(workspace, None)) != name:
+        terminal.show(f"Here, {winner} still applies: {selection.VARIABLE} and a project's own choice come first.")
+    return 0

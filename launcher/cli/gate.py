@@ -1,0 +1,122 @@
+"""Between the plan and the start: stay silent, warn, or refuse."""
+
+from collections.abc import Iterator, Sequence
+
+from launcher.base import terminal
+from launcher.model import findings
+from launcher.model.findings import Finding
+from launcher.model.plan import Plan
+from launcher.routes import auto, planner
+from launcher.state import seen
+
+SHOWN = 6
+HEADLINES = {
+    "partial": "is only partly contained",
+    "unknown": "may not be contained",
+    "uncontained": "is not contained",
+}
+
+
+def unexcused(plan: Plan) -> list[Finding]:
+    """The exits that need a decision. One that the profile declares does not, unless a refusing policy distrusts it."""
+    needs_root = plan.launch.config.policy.on_uncontained == "refuse"
+    return [
+        finding
+        for finding in findings.gaps(plan.findings)
+        if not (finding.severity == "partial" and finding.declared and (finding.by_root or not needs_root))
+    ]
+
+
+def action(plan: Plan) -> str:
+    """What a launch does: start, warn or refuse."""
+    if plan.refusal or (unexcused(plan) and plan.launch.config.profile.on_uncontained == "refuse"):
+        return "refuse"
+    return "warn" if unexcused(plan) else "start"
+
+
+def headline(plan: Plan) -> str:
+    subject = "The agent's sandbox" if plan.launch.kind == "print" else "`!`"
+    return f"{subject} {HEADLINES[plan.verdict]} ({plan.verdict})"
+
+
+def summary(plan: Plan) -> str:
+    """The warning on one line."""
+    first, *others = unexcused(plan)
+    where = f" [{plan.launch.short(first.source)}]" if first.source else ""
+    more = f" And {len(others)} more: see `sbx-claude sbx explain`." if others else ""
+    return f"{headline(plan)}: {first.message}{where}. {first.fix}{more}"
+
+
+def describe(plan: Plan, listed: Sequence[Finding]) -> Iterator[str]:
+    for finding in listed:
+        yield f"  {finding.severity}: {finding.message}"
+        if finding.source:
+            yield f"    in:  {plan.launch.short(finding.source)}"
+        yield f"    fix: {finding.fix}"
+
+
+def _question(plan: Plan) -> object:
+    """What a remembered answer is the answer to."""
+    gaps = [[finding.id, finding.message, finding.source] for finding in findings.gaps(plan.findings)]
+    return [plan.launch.host.project.root, plan.route, sorted(gaps)]
+
+
+def alternative(plan: Plan) -> Plan | None:
+    """The same launch on a route that would contain it."""
+    launch = plan.launch
+    for route in auto.ON_THE_HOST if launch.kind == "session" and not launch.args.detached else ():
+        config = launch.config._replace(profile=launch.config.profile._replace(route=route))
+        other = planner.make(launch.host, config, launch.user_args)
+        if route != plan.route and other.verdict == "contained" and not other.refusal:
+            return other
+    return None
+
+
+def decide(plan: Plan) -> tuple[str, Plan]:
+    """The answer, as the launch log has it, and the plan that it is for."""
+    if (step := action(plan)) != "warn":
+        return "none" if step == "start" else "refused", plan
+    open_gaps, rememberable = unexcused(plan), plan.verdict == "partial"
+    if rememberable and seen.has(plan.launch.host, _question(plan)):
+        return "remembered", plan
+    if not terminal.descriptors(piped_input=plan.launch.kind != "print"):
+        terminal.say(summary(plan))
+        return "warned", plan
+
+    from launcher.base import dialogs
+
+    lines = [
+        headline(plan),
+        "It could: " + "; ".join(findings.REACH[part] for part in findings.opened(open_gaps)) + ".",
+    ]
+    lines += describe(plan, open_gaps[:SHOWN])
+    if len(open_gaps) > SHOWN:
+        lines.append(f"  and {len(open_gaps) - SHOWN} more: see `sbx-claude sbx explain`")
+    options = {"y": "start anyway"}
+    if rememberable:
+        options["a"] = "start, and do not ask again until these findings change"
+    if other := alternative(plan):
+        where = ", without a guest" if plan.route == "vm" else ""
+        options["r"] = f"take the {other.route} route instead{where}, which contains it"
+    answer = dialogs.ask([*lines, "Start?"], {**options, "n": "do not start"}, enter="n", escape="n")
+    if answer == "a":
+        seen.mark(plan.launch.host, _question(plan))
+    if answer == "r" and other:
+        return "rerouted", other
+    return {"y": "yes", "a": "always"}.get(answer, "declined"), plan
+
+
+def refusal(plan: Plan) -> str:
+    policy = plan.launch.config.policy
+    by = policy.file if policy.on_uncontained == "refuse" else f"the profile {plan.launch.config.profile.name}"
+    reason = f"refused: {plan.refusal}." if plan.refusal else f"refused by {by}: {summary(plan)}"
+    return f"{reason} {policy.help}".rstrip()
+
+
+def say_notes(plan: Plan) -> None:
+    """What the user should hear although nothing is wrong. None of it waits for an answer."""
+    for note in plan.findings:
+        if note.say and not seen.has(plan.launch.host, note.say):
+            terminal.say(f"{note.message}. {note.fix}")
+            if note.say != findings.ALWAYS:
+                seen.mark(plan.launch.host, note.say)

@@ -1,0 +1,88 @@
+"""The engines that run a guest: their interface, and one module each."""
+
+import os
+import subprocess
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from typing import ClassVar
+
+from launcher.base import process
+from launcher.base.errors import Unavailable
+from launcher.base.paths import Folders
+from launcher.model.facts import Binary
+from launcher.model.guest import ENGINES, Guest
+
+
+class Backend(ABC):
+    """An engine, seen from one project. An `instance` is one container or VM of that project."""
+
+    install: ClassVar[str]  # how to get it
+    revive: ClassVar[str]  # how to start it
+
+    def __init__(self, path: str, env: Mapping[str, str], folders: Folders) -> None:
+        self.path, self.env, self.folders, self.program = path, dict(env), folders, os.path.basename(path)
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise unless the engine answers."""
+
+    @abstractmethod
+    def instances(self, name: str) -> dict[str, bool]:
+        """The project's instances, and whether each is running."""
+
+    @abstractmethod
+    def instance_for(self, guest: Guest, claude: Binary) -> str:
+        """The instance that this launch needs. Raises if one exists that must not be used."""
+
+    @abstractmethod
+    def start(self, guest: Guest, claude: Binary, instance: str) -> None:
+        """Build, create and start whatever is missing. Safe to repeat after an interruption."""
+
+    @abstractmethod
+    def command(
+        self, instance: str, argv: Sequence[str], *, terminal: bool = False, root: bool = False
+    ) -> list[str]: ...
+
+    @abstractmethod
+    def stop(self, instance: str) -> None: ...
+
+    @abstractmethod
+    def discard(self, guest: Guest, claude: Binary) -> None:
+        """Delete what can be built again, and keep the guest's home."""
+
+    @abstractmethod
+    def remove(self, name: str) -> None:
+        """Delete everything, the home included."""
+
+    def ask(self, *args: str, timeout: float = 60) -> process.Result:
+        return process.capture([self.path, *args], self.env, timeout)
+
+    def must(self, *args: str, doing: str, fix: str = "", timeout: float = 120) -> process.Result:
+        result = self.ask(*args, timeout=timeout)
+        if result.status != 0:
+            raise Unavailable(f"{self.program} could not {doing}: {result.complaint}. {fix}".rstrip())
+        return result
+
+    def with_progress(self, argv: Sequence[str], doing: str, stdin: int = subprocess.DEVNULL) -> None:
+        """For slow steps. Their output goes to standard error, since standard output is Claude Code's."""
+        if subprocess.call(argv, env=self.env, stdin=stdin, stdout=sys.stderr) != 0:
+            raise Unavailable(
+                f"{self.program} could not {doing}. Mend what it reports above, and run the same command again"
+            )
+
+    def script(self, instance: str, text: str | bytes, *, root: bool = False, timeout: float = 120) -> process.Result:
+        """Run shell text in the guest. It travels on standard input, so it may hold secrets."""
+        feed = text.encode(errors="surrogateescape") if isinstance(text, str) else text
+        return process.capture(
+            self.command(instance, ["/bin/sh"], root=root), self.env, timeout, b"{\n" + feed + b"\n} </dev/null\n"
+        )
+
+
+def connect(name: str, env: Mapping[str, str], folders: Folders, root: str) -> Backend:
+    backend: type[Backend] = import_module(f"{__name__}.{name}").BACKEND
+    program = ENGINES[name].program
+    if not (path := process.which(program, env, root, folders.home)):
+        raise Unavailable(f"the vm route needs `{program}`, which is not on PATH. {backend.install}")
+    return backend(path, env, folders)

@@ -1,0 +1,131 @@
+"""The facts that a plan is made from. Tests build these by hand, which is how macOS is decided on Linux."""
+
+import os
+from collections.abc import Callable, Hashable
+
+from launcher.base.files import Table
+from launcher.base.lean_typing import Any, Literal, NamedTuple, TypeVar
+from launcher.base.names import Platform
+from launcher.base.paths import Folders, within
+from launcher.claude.settings import Layer
+from launcher.claude.versions import Version
+
+T = TypeVar("T")
+
+
+class Disk:
+    """The few questions about paths that depend on the settings. Each is answered once, so a plan is consistent."""
+
+    def __init__(self) -> None:
+        self._real = {"/": "/"}
+        self._kept: dict[Hashable, Any] = {}
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Share work between the plans of one command: `sbx profiles` makes one for each profile."""
+        if key not in self._kept:
+            self._kept[key] = compute()
+        found: T = self._kept[key]
+        return found
+
+    def once_for(self, layer: Layer, compute: Callable[[Layer], T]) -> T:
+        """For a function of one file's settings. The layer is kept too, so that the id of its data stays its own."""
+        return self.once((compute.__qualname__, id(layer.data), layer.scope), lambda: (layer, compute(layer)))[1]
+
+    def real(self, path: str) -> str:
+        """An absolute path with its links resolved."""
+        if path not in self._real:
+            folder, name = os.path.split(path)
+            inside = os.path.join(self.real(folder), name) if name not in ("", ".", "..") else None
+            try:
+                self._real[path] = inside if inside and not os.path.islink(inside) else os.path.realpath(path)
+            except (OSError, ValueError):
+                self._real[path] = path
+        return self._real[path]
+
+    def entries(self, folder: str) -> list[str] | None:
+        try:
+            return self.once(
+                ("entries", folder), lambda: [f"{folder.rstrip('/')}/{n}" for n in sorted(os.listdir(folder))]
+            )
+        except OSError:
+            return None
+
+    def exists(self, path: str) -> bool:
+        return os.path.exists(path)
+
+    def is_folder(self, path: str) -> bool:
+        return os.path.isdir(path)
+
+    def is_empty_file(self, path: str) -> bool:
+        return os.path.isfile(path) and not os.path.getsize(path)
+
+    def writable(self, path: str) -> bool:
+        return os.access(path, os.W_OK)
+
+
+class Project(NamedTuple):
+    cwd: str
+    root: str  # the repository's top level, or `cwd`
+    git_dir: str | None = None
+    common_dir: str | None = None  # the main checkout's .git, for a linked worktree
+    uses_npm: bool = False
+
+    @property
+    def main_checkout(self) -> str:
+        linked = self.common_dir and os.path.basename(self.common_dir) == ".git"
+        return os.path.dirname(self.common_dir) if self.common_dir and linked else self.root
+
+    @property
+    def outer_git_dir(self) -> str | None:
+        """`common_dir`, where it is a second place in which git has to write."""
+        return self.common_dir if self.common_dir and not within(self.common_dir, self.root) else None
+
+    @property
+    def folders(self) -> list[str]:
+        """Those that Claude Code may take for the project, nearest first."""
+        return list(dict.fromkeys((self.cwd, self.root, self.main_checkout)))
+
+
+class Binary(NamedTuple):
+    path: str
+    version: Version | None
+    stamp: str = ""  # changes when the program does
+
+
+class Sandbox(NamedTuple):
+    state: Literal["ok", "missing", "blocked", "shadowed"] = "ok"
+    detail: str = ""
+    fix: str = ""
+
+
+class GuestFacts(NamedTuple):
+    version: Version | None
+    sandbox: Sandbox
+    instance: str = ""  # set once this launch has found it running
+    state: Table | None = None  # its .claude.json
+
+
+class Host(NamedTuple):
+    platform: Platform
+    env: dict[str, str]  # with the profile's variables
+    folders: Folders
+    project: Project
+    claude: Binary
+    sandbox: Sandbox
+    config_dir: str  # Claude Code's
+    session: str  # the folder for this launch's files
+    disk: Disk
+    layers: tuple[Layer, ...] = ()  # every scope but the route's
+    homes: tuple[str, ...] = ()  # the account's home folder, where it is not $HOME
+    key_files: tuple[str, ...] = ()  # files that hold the model's key
+    temp: str = "/tmp/claude"  # the folder in which the sandbox lets commands write
+    windows_policy: bool = False
+    engines: tuple[str, ...] = ()  # the installed VM back ends, best first
+    guest: GuestFacts | None = None  # None until the guest has come up once
+    guest_salt: str = ""  # sets a throwaway guest apart from the project's own
+    is_guest: bool = False  # these facts describe the inside of a guest
+    terminal: bool = True  # standard output is one; otherwise Claude Code shows no prompt
+
+    @property
+    def home(self) -> str:
+        return self.folders.home

@@ -1,0 +1,162 @@
+"""All of Claude Code in a guest that shares only the project: a Linux launch, judged from the host's side."""
+
+import os
+from collections.abc import Iterator
+
+from launcher.base import paths, shapes
+from launcher.base.errors import Failure, Unavailable
+from launcher.base.names import PROMISES, Promise
+from launcher.claude import arguments, variables
+from launcher.claude.settings import Layer
+from launcher.model import findings, guest
+from launcher.model.access import grants
+from launcher.model.facts import Binary, Disk, GuestFacts, Host, Sandbox
+from launcher.model.findings import Finding
+from launcher.model.guest import Guest
+from launcher.model.launch import Launch, requested
+from launcher.model.plan import InGuest, Plan
+from launcher.routes import Route, auto
+from launcher.routes.vm import carry, layout
+from launcher.rules import machine, prompts
+
+COSTS = (
+    "the host's tools, hooks and MCP servers are not in the guest; it has its own login and history for each project; "
+    "git hooks, git config and .claude/ are read-only"
+)
+
+
+class GuestDisk(Disk):
+    """The guest as a plan needs it: the shares, and nothing else that a fence would have to list."""
+
+    def __init__(self, hosts: Disk, described: Guest) -> None:
+        super().__init__()
+        self._hosts, self._shares = hosts, [mount.path for mount in described.shares]
+
+    def _is_shared(self, path: str) -> bool:
+        return any(paths.within(path, share) for share in self._shares)
+
+    def real(self, path: str) -> str:
+        return self._hosts.real(path) if self._is_shared(path) else path
+
+    def exists(self, path: str) -> bool:
+        return self._is_shared(path) and self._hosts.exists(path)
+
+
+def _inside(launch: Launch, described: Guest) -> Host:
+    host = launch.host
+    config_dir = f"{guest.HOME}/.claude"
+    own = {
+        "managed": (guest.MANAGED, described.managed),
+        "user": (f"{config_dir}/settings.json", carry.user_settings(launch)),
+    }
+    # A finding about carried settings names the host's file, which is the one to edit.
+    sources = {layer.scope: layer.file for layer in reversed(host.layers)}
+    layers = [layer for layer in host.layers if layer.scope not in own]
+    layers += [Layer(scope, sources[scope], data, os.path.dirname(file)) for scope, (file, data) in own.items() if data]
+    holders = [
+        file for file, data in own.values() if any(shapes.lookup(data, f"env.{name}") for name in variables.MODEL_KEYS)
+    ]
+    version, sandbox, *_ = host.guest or GuestFacts(host.claude.version, Sandbox())
+    return host._replace(
+        platform="linux",
+        env={**carry.environment(launch), "HOME": guest.HOME},
+        folders=paths.Folders(guest.HOME, f"{guest.RUNTIME}/config", guest.RUNTIME, guest.RUNTIME),
+        claude=Binary("claude", version),
+        sandbox=sandbox,
+        config_dir=config_dir,
+        session=f"{guest.SESSIONS}/{os.path.basename(host.session)}",
+        disk=GuestDisk(host.disk, described),
+        layers=tuple(layers),
+        homes=(),
+        key_files=(*holders, *(file for file in host.key_files if paths.within(file, host.project.root))),
+        temp="/tmp/claude",
+        windows_policy=False,
+        is_guest=True,
+    )
+
+
+def _enclosed(finding: Finding) -> Finding:
+    """Whatever gets past the guest's sandbox is still in the guest, with its network and its key."""
+    if finding.severity == "note" or finding == prompts.OPEN_IN_GUEST:
+        return finding
+    opens = tuple(part for part in finding.opens if part != "files") or ("key",)
+    return finding._replace(severity="partial", message=f"In the guest: {finding.message}", opens=opens)
+
+
+def _about_the_guest(launch: Launch, described: Guest) -> Iterator[Finding]:
+    engine = described.engine
+    writable = [
+        path
+        for path in layout.host_run_folders(launch) + layout.host_run_files(launch)
+        if path not in described.protected
+    ]
+    writable += [path for path in described.protected if not engine.can_protect(path, launch.host.disk)]
+    names = ", ".join(dict.fromkeys(os.path.relpath(path, launch.host.project.root) for path in writable))
+    message = f"Hooks, MCP servers and file tools in the guest can write what the host later runs: {names}, and any other project file"
+    yield Finding(
+        "guest-writable", "note", message, "Read the diff before running the project on the host.", health="pass"
+    )
+    if engine.limits:
+        fix = "Choose another [vm] backend if that matters."
+        yield Finding("guest-limits", "note", f"With {described.backend}: {engine.limits}", fix, health="pass")
+
+
+def _shared_stores(launch: Launch, described: Guest) -> Iterator[Finding]:
+    source = launch.config.profile.source_of("vm")
+    for name, path in layout.shared_stores(launch, described.shares):
+        if path not in launch.host.key_files:
+            message, fix = f"The guest is given {launch.short(path)} ({name})", "Share a narrower folder."
+            named = any(paths.overlap(path, m.path) and m.path != launch.host.project.root for m in described.shares)
+            finding = Finding("store-granted", "partial", message, fix, source.file, "vm.mounts", ("credentials",))
+            yield finding._replace(declared=named, by_root=source.by_root)
+
+
+def _check_directories(launch: Launch, described: Guest) -> None:
+    for grant in grants(launch):
+        if grant.key == "--add-dir" and not any(paths.within(grant.path, mount.path) for mount in described.shares):
+            raise Unavailable(f"--add-dir {grant.path} is not shared with the guest; add it to [vm] mounts")
+
+
+def _inner_plan(launch: Launch, described: Guest) -> Plan:
+    host, config, attaching = _inside(launch, described), launch.config, launch.kind == "attach"
+    own = (host.project.root, host.project.common_dir)
+    if extra := [mount.path for mount in described.shares if mount.writable and mount.path not in own]:
+        mounted = Layer("profile", "vm.mounts", shapes.nest("sandbox.filesystem.allowWrite", extra))
+        host = host._replace(layers=(*host.layers, mounted))
+    env = {name: value for name, value in config.profile.env.items() if name != variables.CONFIG_DIR}
+    profile = config.profile._replace(route="background" if attaching else "auto", env=env, vm={})
+    config = config._replace(
+        profile=profile, policy=config.policy._replace(allowed_routes=(*auto.ON_THE_HOST, "direct"))
+    )
+    inner = auto.plan(requested(host, config, arguments.parse([]) if attaching else launch.user_args))
+    # Where bubblewrap cannot start, every command would fail; the guest alone then has to do.
+    return inner if host.sandbox.state == "ok" else inner.with_setting("sandbox.enabled", False)
+
+
+def set_up(launch: Launch) -> Plan:
+    try:
+        described = layout.describe(launch, carry.managed_settings(launch))
+        _check_directories(launch, described)
+    except Failure as failure:  # `explain` and `doctor` still have to work; a launch raises it
+        finding = Finding("vm-unavailable", "unknown", str(failure), "See `sbx-claude sbx doctor`.")
+        return Plan(launch, "vm", (launch.host.claude.path, *launch.args.words), failure, (finding,))
+    inner = _inner_plan(launch, described)
+    why = f"{described.backend} runs it, with the {inner.route} route inside"
+    return Plan(launch, "vm", inner.argv, InGuest(described, inner), why=why).adding(
+        *map(_enclosed, inner.findings),
+        *_about_the_guest(launch, described),
+        *_shared_stores(launch, described),
+        *(() if described.options.get("image") else machine.version_unknown(launch)),
+    )
+
+
+def shows(plan: Plan) -> set[Promise] | None:
+    """The guest keeps the host's files. The rest is up to the route inside it."""
+    if not isinstance(plan.start, InGuest):
+        return None
+    inner = plan.start.inner  # judged, so its findings name whatever it did not show
+    return {"files", *(part for part in PROMISES if part not in findings.opened(inner.findings))}
+
+
+ON_THE_HOST = (machine.managed_unreadable, machine.policy_helper, machine.windows_policy)
+ROUTE = Route(COSTS, set_up, shows, lambda _: "vm", ON_THE_HOST)

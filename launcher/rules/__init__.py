@@ -1,0 +1,23 @@
+"""The rules, in one list. Each is a small function with its finding's id, message and fix beside the condition."""
+
+from collections.abc import Callable, Iterator
+
+from launcher.model import findings
+from launcher.model.findings import Finding
+from launcher.model.launch import Launch
+from launcher.rules import grants, loosening, machine, notes, prompts
+
+Rule = Callable[[Launch], Iterator[Finding]]
+
+RULES: tuple[Rule, ...] = (
+    machine.version_unknown, machine.sandbox_unavailable, machine.managed_unreadable, machine.policy_helper,
+    machine.windows_policy, loosening.not_strict, loosening.platform_left_out, loosening.loose_keys,
+    loosening.every_domain, loosening.excluded_commands, loosening.key_visible, grants.granted_paths,
+    grants.reopened_stores, grants.policy_reopened, grants.stores_visible, notes.version, notes.rejected_files,
+    notes.unknown_keys, prompts.elsewhere, notes.newer_keys, notes.ignored_keys, notes.overridden_keys,
+    notes.own_login, notes.untrusted_repository, notes.project_runs_later, notes.store_replaced,
+)  # fmt: skip
+
+
+def apply(launch: Launch, *rules: Rule) -> tuple[Finding, ...]:
+    return findings.ordered(finding for tier in launch.tiers() for rule in rules for finding in rule(tier))

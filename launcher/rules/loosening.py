@@ -1,0 +1,83 @@
+"""Settings that turn the sandbox off or leave an exit in it."""
+
+import json
+from collections.abc import Iterator
+
+from launcher.claude import keys
+from launcher.claude.settings import MANAGED, Layer, rule_pattern
+from launcher.model import access
+from launcher.model.findings import Finding
+from launcher.model.launch import Launch
+
+
+def removal(layer: Layer | None, what: str = "that key", otherwise: str = "") -> str:
+    verb = "Ask the administrator to remove" if layer and layer.scope in (*MANAGED, "policy") else "Remove"
+    return f"{verb} {what}, or {otherwise}." if otherwise else f"{verb} {what}."
+
+
+def not_strict(launch: Launch) -> Iterator[Finding]:
+    enabled, layer = launch.settings.winner("sandbox.enabled")
+    if enabled is not True:
+        fix = removal(layer) if layer else "Start the session with sbx-claude."
+        yield Finding("sandbox-off", "uncontained", "The sandbox is off", fix).at(layer, "sandbox.enabled")
+        return
+    key = "sandbox.allowUnsandboxedCommands"
+    allowed, layer = launch.settings.winner(key)
+    if allowed is not False:
+        fix = removal(layer) if layer else "Start the session with sbx-claude."
+        yield Finding("not-strict", "uncontained", "Commands may run outside the sandbox", fix).at(layer, key)
+
+
+def platform_left_out(launch: Launch) -> Iterator[Finding]:
+    key = "sandbox.enabledPlatforms"
+    needed = {"linux": {"linux", "wsl"} if "WSL_DISTRO_NAME" in launch.host.env else {"linux"}, "macos": {"macos"}}
+    for platforms, layer in launch.settings.everywhere(key):
+        covered = not isinstance(platforms, list) or all(name in platforms for name in needed[launch.host.platform])
+        if layer.scope in MANAGED and not layer.rejected and not covered:
+            message = "The sandbox is off on this platform"
+            yield Finding("sandbox-off", "uncontained", message, removal(layer)).at(layer, key)
+
+
+def loose_keys(launch: Launch) -> Iterator[Finding]:
+    for key, value, layer in access.loosened(launch):
+        row, fix = keys.KEYS[key], removal(layer)
+        if row.loose is keys.ANY:
+            finding = Finding("open-network", "partial", f"Commands can {row.allows}: {json.dumps(value)}", fix)
+        else:
+            finding = Finding("loose-setting", "partial", f"Commands can {row.allows}", fix)
+        yield finding._replace(opens=row.opens).at(layer, key)
+
+
+def _domains(key: str, entry: object) -> list[str]:
+    if key == "permissions.allow":
+        return [(rule_pattern(entry, "WebFetch") or "").removeprefix("domain:")]
+    named = entry.get("domain") if isinstance(entry, dict) else entry
+    return [str(domain) for domain in named] if isinstance(named, list) else [str(named)]
+
+
+def every_domain(launch: Launch) -> Iterator[Finding]:
+    """`*`, with or without a port."""
+    for key in (keys.DOMAINS, "sandbox.network.allow", "permissions.allow"):
+        for entry, layer in launch.settings.entries(key):
+            wide = "*" in str(entry) and any(
+                d.partition(":")[0].strip(" .") in ("*", "**", "*.*") for d in _domains(key, entry)
+            )
+            if wide and not launch.settings.ignores(layer, keys.DOMAINS):
+                message = "The domain filter allows every host"
+                fix = removal(layer, entry if isinstance(entry, str) else "that entry")
+                yield Finding("open-network", "partial", message, fix, opens=("network",)).at(layer, key)
+
+
+def excluded_commands(launch: Launch) -> Iterator[Finding]:
+    key = "sandbox.excludedCommands"
+    only_managed = launch.settings.value("sandbox.allowManagedExcludedCommandsOnly") is True
+    for command, layer in launch.settings.entries(key):
+        if launch.counts(key) and (layer.scope in MANAGED or not only_managed):
+            message = f"`{command}` runs outside the sandbox, with no limit on files or network"
+            yield Finding("excluded-command", "partial", message, removal(layer, "that entry")).at(layer, key)
+
+
+def key_visible(launch: Launch) -> Iterator[Finding]:
+    if access.key_is_visible(launch):
+        message, fix = "Commands can see the model's API key", "Start the session with sbx-claude."
+        yield Finding("key-visible", "partial", message, fix, key=keys.HIDDEN_VARIABLES, opens=("key",))

@@ -1,0 +1,47 @@
+"""What cannot be established, or does not work, on this machine."""
+
+from collections.abc import Iterator
+
+from launcher.claude import locations
+from launcher.claude.settings import MANAGED
+from launcher.model.findings import Finding
+from launcher.model.launch import Launch
+
+SANDBOX_IDS = {"missing": "sandbox-missing", "blocked": "sandbox-blocked", "shadowed": "sandbox-shadowed"}
+
+
+def version_unknown(launch: Launch) -> Iterator[Finding]:
+    claude = launch.host.claude
+    if claude.version is None:
+        message = "Claude Code did not tell its version"
+        yield Finding(
+            "version-unknown", "unknown", message, f"Check that `{claude.path} --version` works.", claude.path
+        )
+
+
+def sandbox_unavailable(launch: Launch) -> Iterator[Finding]:
+    state, detail, fix = launch.host.sandbox
+    if state in SANDBOX_IDS:
+        yield Finding(SANDBOX_IDS[state], "uncontained", f"The sandbox cannot be relied on: {detail}", fix)
+
+
+def managed_unreadable(launch: Launch) -> Iterator[Finding]:
+    for layer in launch.settings.layers:
+        if layer.scope in MANAGED and layer.rejected:
+            message = f"Managed settings cannot be judged: {layer.rejected.key or 'the file'} must be {layer.rejected.expected}"
+            fix = "Ask the administrator to mend the file."
+            yield Finding("managed-unreadable", "unknown", message, fix).at(layer, layer.rejected.key)
+
+
+def policy_helper(launch: Launch) -> Iterator[Finding]:
+    for _, layer in launch.settings.everywhere("policyHelper"):
+        message = "A program computes the managed settings, and no file shows what it returns"
+        fix = "Ask the administrator to deliver the sandbox settings as files or by MDM."
+        yield Finding("policy-helper", "unknown", message, fix).at(layer, "policyHelper")
+
+
+def windows_policy(launch: Launch) -> Iterator[Finding]:
+    if launch.host.windows_policy:
+        message = "Managed settings from Windows may apply in WSL, and the registry's cannot be read from here"
+        fix = "Ask the administrator to deliver them in /etc/claude-code and unset this key."
+        yield Finding("windows-policy", "unknown", message, fix, locations.WINDOWS_POLICY, "wslInheritsWindowsSettings")

@@ -1,0 +1,1 @@
+"""Acting on a plan: starting, attaching, guests and tidying. Nothing here decides."""

@@ -1,0 +1,156 @@
+"""Make a background session feel like a normal one: start it, attach, and end it when the user leaves."""
+
+import os
+import re
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from launcher.base import terminal
+from launcher.base.errors import Ended, Failure, Refused
+from launcher.base.process import Result
+from launcher.claude import arguments
+from launcher.claude.arguments import ClaudeArgs
+from launcher.host import jobs
+from launcher.host.jobs import Job
+from launcher.model.plan import Plan
+from launcher.run import conversations
+from launcher.run.attach import ending_on_signals
+from launcher.state.ledger import Record
+
+RESUMING = ("--continue", "--resume")
+
+
+class Place(ABC):
+    """Where Claude Code runs: this machine, or a guest."""
+
+    @abstractmethod
+    def capture(self, args: Sequence[str], feed: bytes | None = b"") -> Result: ...
+
+    @abstractmethod
+    def interact(self, args: Sequence[str]) -> int: ...
+
+    @abstractmethod
+    def attach(self, job: str) -> int: ...
+
+    @abstractmethod
+    def tails(self, pattern: str) -> list[tuple[str, float, bytes]]:
+        """The path, time and end of the newest files that match under the config directory."""
+
+    @abstractmethod
+    def may_join(self, job: Job) -> bool:
+        """Whether a session that is already running is as contained as this launch promised."""
+
+    def jobs(self) -> list[Job]:
+        found = (jobs.parse(path.split("/")[-2], content) for path, _, content in self.tails("jobs/*/state.json"))
+        return [job for job in found if job]
+
+
+def _wanted_conversation(call: ClaudeArgs, place: Place, cwd: str) -> str | None:
+    named = call.last("--resume") or ""
+    if not call.has(*RESUMING) or call.has("--fork-session"):
+        return None
+    if conversations.is_id(named.lower()):
+        return named.lower()
+    known = conversations.parse(place.tails(conversations.pattern(cwd)))
+    if not call.has("--resume"):
+        return known[0].id if known else None
+    matching = [each for each in known if named and each.name == named]
+    if len(matching) == 1:
+        return matching[0].id
+    if not (matching := matching or [each for each in known if named.lower() in each.title.lower()]):
+        return None
+    from launcher.base import dialogs
+
+    chosen = dialogs.pick("Resume which conversation?", [each.label() for each in matching])
+    if chosen is None:
+        raise Refused("no conversation chosen")
+    return matching[chosen].id
+
+
+def _is_working(job: Job, place: Place) -> bool:
+    """In doubt it is, since ending it would lose work."""
+    result = place.capture(["agents", "--json"])
+    entry = next((entry for entry in jobs.parse_listing(result) if entry.get("id") == job.id), {})
+    return result.status != 0 or (
+        bool(entry.get("pid")) and (job.tasks or entry.get("status") in ("busy", "waiting", "shell"))
+    )
+
+
+def _open(plan: Plan, place: Place) -> str:
+    """Start the session, or find the one to go back to, and return its id."""
+    call, cwd = arguments.parse(plan.argv[1:]), plan.launch.host.project.cwd
+    if conversation := _wanted_conversation(call, place, cwd):
+        call = call.replacing(RESUMING, ["--resume", conversation])
+        # While Claude Code still lists a job for the conversation, it would start a copy.
+        for job in (job for job in place.jobs() if job.conversation == conversation):
+            if not job.has_worktree and not _is_working(job, place):
+                place.capture(["rm", job.id])
+            elif place.may_join(job):
+                return job.id
+            else:
+                raise Refused(
+                    f"that conversation is still running, and not contained; `sbx-claude attach {job.id}` says why"
+                )
+    result = place.capture(call.words, feed=b"" if os.isatty(0) else None)
+    if found := re.search(r"backgrounded\W+(?:\d+m)*([0-9a-f]{8})\b", result.text):
+        return found[1]
+    if "trust" not in (result.errors + result.text).lower():
+        raise Failure(f"the background session did not start: {result.complaint}")
+    place.interact(call.words)  # Claude Code asks its own question, but only on a terminal
+    if started := jobs.using(place.jobs(), call.last("--settings") or ""):
+        return started[0].id
+    raise Refused("the folder was not trusted")
+
+
+def _again(plan: Plan) -> str:
+    config = plan.launch.config
+    return "sbx-claude" + (f" --profile {shlex.quote(config.profile.name)}" if config.chosen_by == "--profile" else "")
+
+
+def _find(place: Place, job_id: str) -> Job | None:
+    return next((job for job in place.jobs() if job.id == job_id), None)
+
+
+def _stay(place: Place, job_id: str) -> tuple[int, bool]:
+    """Stay attached until the user means to leave. Returns the exit status, and whether to keep the session."""
+    while True:
+        status = place.attach(job_id)
+        job = _find(place, job_id)
+        if job is None or not _is_working(job, place):
+            return status or int(job is not None and job.state == "failed"), False
+        from launcher.base import dialogs
+
+        options = {"b": "go back", "k": "keep it running", "s": "stop it"}
+        answer = dialogs.ask(["The session is still working."], options, enter="b", escape="k")
+        if answer != "b":
+            return status, answer == "k"
+
+
+def _end(plan: Plan, place: Place, job_id: str) -> None:
+    job = _find(place, job_id)
+    # `rm` keeps the conversation but would take a worktree with it.
+    place.capture(["stop" if job and job.has_worktree else "rm", job_id])
+    if (
+        job
+        and conversations.is_id(job.conversation)
+        and conversations.parse(place.tails(f"projects/*/{job.conversation}.jsonl"))
+    ):
+        terminal.say(f"resume this session with: {_again(plan)} --resume {job.conversation}")
+
+
+def run(plan: Plan, place: Place, record: Record) -> int:
+    job_id = ""
+    with ending_on_signals():
+        try:
+            job_id = _open(plan, place)
+            record._replace(job=job_id).save()
+            status, keep = _stay(place, job_id)
+        except Ended as ended:
+            status, keep = ended.status, False
+        if keep:
+            record._replace(job=job_id, keep=True).save()
+            terminal.say(f"it keeps running; open it with: {_again(plan)} attach {job_id}")
+        elif job_id:
+            _end(plan, place, job_id)
+    return status

@@ -1,0 +1,147 @@
+"""Clean up after sessions that have ended, however they ended."""
+
+import os
+import select
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from launcher.base import files, process
+from launcher.host import jobs
+from launcher.model.launch import SETTINGS
+from launcher.run import traces
+from launcher.state import ledger
+from launcher.state.ledger import Record
+
+GRACE_SECONDS = 7 * 86400  # a folder with a damaged record may still serve a session
+
+_watchers: list[int] = []
+
+
+def remove_folder(folder: str) -> None:
+    """The record goes last, so that a kill half-way leaves the next launch something to go by."""
+    with suppress(OSError):
+        for name in sorted(files.names(folder), key=lambda name: name == ledger.RECORD):
+            os.unlink(os.path.join(folder, name))
+        os.rmdir(folder)
+
+
+def _jobs(record: Record) -> list[jobs.Job]:
+    if record.route != "background":
+        return []
+    return jobs.using(jobs.read_all(record.config_dir), os.path.join(record.folder, SETTINGS))
+
+
+def _end(record: Record) -> None:
+    """End what a launcher that was killed left running."""
+    if record.scratch:
+        from launcher.run import scratch
+
+        scratch.end(record)
+    elif record.guest and not record.keep:
+        from launcher.engines import ending
+
+        ending.end(record)
+    for job in [] if record.keep else _jobs(record):
+        if record.job in ("", job.id):
+            env = {**process.own_environment(), **jobs.config_env(record.config_dir)}
+            process.capture([record.claude, "rm", job.id], env)
+            # `rm` only stops a session whose worktree holds work. The user may go back to it, so it is not ended again.
+            if any(left.has_worktree and not left.unfinished for left in _jobs(record)):
+                with suppress(OSError):
+                    record._replace(keep=True).save()
+
+
+def remove_traces(record: Record, live: list[Record]) -> None:
+    for exclude, blocks in record.excludes.items():
+        if not any(exclude in other.excludes for other in live):
+            traces.remove_blocks(exclude, blocks)
+    in_use = {path for other in live for path in other.claims}
+    for path in sorted(set(record.claims) - in_use, reverse=True):  # what a folder holds sorts after it
+        traces.remove_placeholder(path)
+
+
+def finish(record: Record) -> None:
+    """Clean up after a session of this process, which lives on."""
+    state = os.path.dirname(os.path.dirname(record.folder))
+    with ledger.locked(state):
+        remove_traces(record, [other for other in ledger.records(state) if other.folder != record.folder])
+        remove_folder(record.folder)
+
+
+def _lives(record: Record) -> bool:
+    # Asking a guest is slow, so a session that was kept in one counts until `sbx ps` finds it gone, or it is old.
+    kept_in_guest = bool(record.guest) and record.keep and not _is_old(record.folder)
+    return record.running or kept_in_guest or bool(_jobs(record))
+
+
+def tidy(state: str) -> None:
+    if not ledger.folders(state):
+        return
+    for record in ledger.records(state):
+        if not record.running:
+            _end(record)
+    with suppress(OSError), ledger.locked(state):
+        everything = {folder: ledger.load(folder) for folder in ledger.folders(state)}
+        live = [record for record in everything.values() if record and _lives(record)]
+        for folder, found in everything.items():
+            with suppress(OSError):
+                if found and found not in live:
+                    remove_traces(found, live)
+                    remove_folder(folder)
+                elif not found and (SETTINGS not in files.names(folder) or _is_old(folder)):
+                    remove_folder(folder)
+
+
+def _is_old(folder: str) -> bool:
+    return time.time() - os.path.getmtime(folder) > GRACE_SECONDS
+
+
+def _wait_for(pid: int, birth: str) -> None:
+    with suppress(OSError):  # an old kernel has no pidfd, and the loop below does the waiting
+        if hasattr(os, "pidfd_open"):
+            select.select([os.pidfd_open(pid)], [], [])
+    while process.birth(pid) == birth:
+        time.sleep(0.25)
+
+
+def _fork_watcher(state: str, detach: bool, unsaved: Record | None = None) -> int:
+    pid = os.getpid()
+    birth = process.birth(pid) or ""
+    if child := os.fork():
+        return child
+    try:
+        os.setsid()
+        if not detach or os.fork() == 0:
+            os.chdir("/")
+            nowhere = os.open(os.devnull, os.O_RDWR)
+            for descriptor in (0, 1, 2):
+                os.dup2(nowhere, descriptor)
+            os.closerange(3, max(map(int, os.listdir("/dev/fd"))) + 1)
+            _wait_for(pid, birth)
+            tidy(state)
+            if unsaved:
+                remove_traces(unsaved, ledger.records(state))
+    finally:
+        os._exit(0)
+
+
+def watch(state: str, unsaved: Record | None = None) -> None:
+    """Leave a detached process that tidies when this one, or the program that replaces it, has ended.
+
+    `unsaved` is a record that the state folder could not take.
+    """
+    if not _watchers:
+        with suppress(ChildProcessError):  # whoever started us may ignore SIGCHLD
+            os.waitpid(_fork_watcher(state, True, unsaved), 0)
+
+
+@contextmanager
+def watching(state: str) -> Iterator[None]:
+    """One watcher for this process and those it forks, which is dismissed if we live to tidy up ourselves."""
+    _watchers.append(child := _fork_watcher(state, False))
+    try:
+        yield
+    finally:
+        os.kill(_watchers.pop(), 9)
+        os.waitpid(child, 0)

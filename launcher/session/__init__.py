@@ -1,1 +1,0 @@
-"""What a session leaves on disk while it runs, and how a background session is driven."""

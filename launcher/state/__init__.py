@@ -1,0 +1,1 @@
+"""The files that we store. docs/architecture.md has their formats."""

@@ -1,0 +1,20 @@
+"""Marks for what the user has been told, or has answered, once."""
+
+import os
+from contextlib import suppress
+
+from launcher.base import files
+from launcher.model.facts import Host
+
+
+def _path(host: Host, subject: object) -> str:
+    return os.path.join(host.folders.state, "seen", files.digest(subject))
+
+
+def has(host: Host, subject: object) -> bool:
+    return os.path.exists(_path(host, subject))
+
+
+def mark(host: Host, subject: object) -> None:
+    with suppress(OSError):  # the user only hears it again
+        files.write(_path(host, subject), "")
