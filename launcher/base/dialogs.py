@@ -64,12 +64,8 @@ def ask(lines: Sequence[str], options: dict[str, str], enter: str, escape: str) 
     menu: StyleAndTextTuples = []
     for key, meaning in options.items():
         menu += [("bold", f"  [{key}] "), ("", printable(meaning) + (" (Enter)" if key == enter else "") + "\n")]
-    return _run(
-        [Window(FormattedTextControl(menu, show_cursor=False), wrap_lines=True, dont_extend_height=True)],
-        keys,
-        escape,
-        above,
-    )
+    window = Window(FormattedTextControl(menu, show_cursor=False), wrap_lines=True, dont_extend_height=True)
+    return _run([window], keys, escape, above)
 
 
 def confirm(lines: Sequence[str]) -> bool:

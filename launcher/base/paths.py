@@ -61,13 +61,6 @@ class Folders(NamedTuple):
 
 
 def folders(env: Mapping[str, str], home: str) -> Folders:
-    def ours(variable: str, default: str) -> str:
-        base = env.get(variable, "")
-        return os.path.join(base if os.path.isabs(base) else os.path.join(home, default), "sbx-claude")
-
-    return Folders(
-        home,
-        ours("XDG_CONFIG_HOME", ".config"),
-        ours("XDG_STATE_HOME", ".local/state"),
-        ours("XDG_CACHE_HOME", ".cache"),
-    )
+    usual = {"XDG_CONFIG_HOME": ".config", "XDG_STATE_HOME": ".local/state", "XDG_CACHE_HOME": ".cache"}
+    bases = (env[name] if os.path.isabs(env.get(name, "")) else os.path.join(home, usual[name]) for name in usual)
+    return Folders(home, *(os.path.join(base, "sbx-claude") for base in bases))

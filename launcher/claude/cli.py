@@ -28,16 +28,7 @@ MANY_VALUES = frozenset(
     --disallowed-tools --disallowedTools --file --mcp-config --tools""".split()
 )
 FLAGS = SWITCHES | ONE_VALUE | OPTIONAL_VALUE | MANY_VALUES
-SHORT = {
-    "c": "--continue",
-    "d": "--debug",
-    "h": "--help",
-    "n": "--name",
-    "p": "--print",
-    "r": "--resume",
-    "v": "--version",
-    "w": "--worktree",
-}
+SHORT = {flag[2]: flag for flag in "--continue --debug --help --name --print --resume --version --worktree".split()}
 
 # These start a session even beside --help or a subcommand. Before this release, even as a value or after `--`.
 BACKGROUND = ("--bg", "--background")

@@ -10,11 +10,7 @@ from launcher.routes import auto, planner
 from launcher.state import seen
 
 SHOWN = 6
-HEADLINES = {
-    "partial": "is only partly contained",
-    "unknown": "may not be contained",
-    "uncontained": "is not contained",
-}
+HEADLINES = {"partial": "is only partly contained", "unknown": "may not be contained"}
 
 
 def unexcused(plan: Plan) -> list[Finding]:
@@ -36,7 +32,7 @@ def action(plan: Plan) -> str:
 
 def headline(plan: Plan) -> str:
     subject = "The agent's sandbox" if plan.launch.kind == "print" else "`!`"
-    return f"{subject} {HEADLINES[plan.verdict]} ({plan.verdict})"
+    return f"{subject} {HEADLINES.get(plan.verdict, 'is not contained')} ({plan.verdict})"
 
 
 def summary(plan: Plan) -> str:
@@ -85,11 +81,8 @@ def decide(plan: Plan) -> tuple[str, Plan]:
 
     from launcher.base import dialogs
 
-    lines = [
-        headline(plan),
-        "It could: " + "; ".join(findings.REACH[part] for part in findings.opened(open_gaps)) + ".",
-    ]
-    lines += describe(plan, open_gaps[:SHOWN])
+    reach = "; ".join(findings.REACH[part] for part in findings.opened(open_gaps))
+    lines = [headline(plan), f"It could: {reach}.", *describe(plan, open_gaps[:SHOWN])]
     if len(open_gaps) > SHOWN:
         lines.append(f"  and {len(open_gaps) - SHOWN} more: see `sbx-claude sbx explain`")
     options = {"y": "start anyway"}

@@ -12,16 +12,8 @@ from launcher.claude import arguments, cli, locations, schema, versions
 BACKENDS = ("podman", "docker", "apple", "lima")
 
 _COMMON = {"on_uncontained": ("warn", "refuse"), "min_version": str, "require_verified": bool, "settings": dict}
-VM = {
-    "backend": BACKENDS,
-    "image": str,
-    "base_image": str,
-    "packages": [str],
-    "cpus": int,
-    "memory": str,
-    "network": str,
-    "mounts": [str],
-}
+VM: Table = {"backend": BACKENDS, "cpus": int, "packages": [str], "mounts": [str]}
+VM |= dict.fromkeys(("image", "base_image", "memory", "network"), str)
 _PROFILE = {
     **_COMMON,
     "route": ("auto", *ROUTES),

@@ -98,14 +98,8 @@ def block_overruled(launch: Launch) -> Iterator[Check]:
         values = list(_values(launch, key))
         for value, file in values:
             if value is False and any(other is True for other, _ in values):
-                yield Check(
-                    "audit-block-overruled",
-                    "warn",
-                    "This has no effect: true in any file wins",
-                    "Remove it.",
-                    file,
-                    key,
-                )
+                message = "This has no effect: true in any file wins"
+                yield Check("audit-block-overruled", "warn", message, "Remove it.", file, key)
 
 
 def unsandboxable_tools(launch: Launch) -> Iterator[Check]:
@@ -117,13 +111,8 @@ def unsandboxable_tools(launch: Launch) -> Iterator[Check]:
         advice["go.mod", "main.tf"] = "Go programs (gh, gcloud, terraform) fail TLS in the macOS sandbox"
     for names, message in advice.items():
         for path in filter(launch.host.disk.exists, (f"{launch.host.project.root}/{name}" for name in names)):
-            yield Check(
-                "audit-unsandboxable-tools",
-                "warn",
-                message,
-                "Run it in another terminal rather than excluding it.",
-                path,
-            )
+            fix = "Run it in another terminal rather than excluding it."
+            yield Check("audit-unsandboxable-tools", "warn", message, fix, path)
 
 
 def updates(launch: Launch) -> Iterator[Check]:
@@ -141,12 +130,8 @@ def run(launch: Launch) -> Iterator[Check]:
         )
         hits = [Check(name, "warn", str(message), audit.fix, file, key) for message, file, key in found if message]
         yield from hits or [Check(name, "pass", audit.passes)]
-    for check, passed in (
-        (block_overruled, Check("audit-block-overruled", "pass", "No file tries to undo a block on reads or writes")),
-        (
-            unsandboxable_tools,
-            Check("audit-unsandboxable-tools", "pass", "The project shows no sign of a tool that fails in the sandbox"),
-        ),
-        (updates, Check("audit-updates", "pass", "Updates cannot change the boundary unnoticed")),
-    ):
-        yield from list(check(launch)) or [passed]
+    yield from list(block_overruled(launch)) or [Check("audit-block-overruled", "pass", "No file undoes a block")]
+    yield from list(unsandboxable_tools(launch)) or [
+        Check("audit-unsandboxable-tools", "pass", "No such tool is in sight")
+    ]
+    yield from list(updates(launch)) or [Check("audit-updates", "pass", "Updates cannot move the boundary unnoticed")]

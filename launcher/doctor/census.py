@@ -83,15 +83,8 @@ def _background(launch: Launch) -> Iterator[Session]:
         if job := everything.get(str(entry.get("id"))):
             record, pid = running.record_of(job.args, host.folders.state), entry["pid"]
             version = job.version or (record.version if record else _told_version(host.config_dir, pid))
-            yield Session(
-                pid if isinstance(pid, int) else None,
-                job.id,
-                job.cwd,
-                version,
-                "background",
-                running.judge_job(launch, job),
-                record,
-            )
+            pid, gaps = pid if isinstance(pid, int) else None, running.judge_job(launch, job)
+            yield Session(pid, job.id, job.cwd, version, "background", gaps, record)
 
 
 def _told_version(config_dir: str, pid: object) -> str:
@@ -111,11 +104,8 @@ def _foreground(launch: Launch, found: Process, records: list[Record]) -> Sessio
     )
     route = record.route if record else "direct"
     launch = launch._replace(host=host._replace(claude=host.claude._replace(version=version)))
-    judged = (
-        (prompts.UNCOVERED[kind],)
-        if kind in prompts.UNCOVERED
-        else running.judge(launch, call, found.cwd, route, found.env, record)
-    )
+    uncovered = prompts.UNCOVERED.get(kind)
+    judged = (uncovered,) if uncovered else running.judge(launch, call, found.cwd, route, found.env, record)
     return Session(found.pid, None, found.cwd, versions.spell(version), route, judged, record)
 
 
@@ -135,11 +125,8 @@ def _in_guests(records: list[Record]) -> Iterator[Session]:
 def sessions(launch: Launch) -> list[Session]:
     host, processes = launch.host, list(_processes(launch))
     records = ledger.records(host.folders.state)
-    folders = {
-        host.config_dir,
-        *(r.config_dir for r in records if not r.guest),
-        *(_config_dir(p.env, host.home) for p in processes),
-    }
+    folders = {host.config_dir, *(record.config_dir for record in records if not record.guest)}
+    folders |= {_config_dir(each.env, host.home) for each in processes}
     found = [session for folder in sorted(folders) for session in _background(_under(launch, folder))]
     workers = {session.pid for session in found}
     for each in processes:

@@ -16,9 +16,7 @@ from launcher.routes import background
 def claudes_on_path(plan: Plan) -> Iterator[Check]:
     host, used = plan.launch.host, plan.launch.host.claude
     message = f"Launches start {used.path}, version {versions.spell(used.version)}"
-    yield (
-        Check("claude", "pass", message) if used.version else Check("claude", "fail", message, "Reinstall Claude Code.")
-    )
+    yield Check("claude", "pass" if used.version else "fail", message, "" if used.version else "Reinstall Claude Code.")
     for path in process.on_path("claude", host.env):
         if binary.is_ours(path) or os.path.realpath(path) == os.path.realpath(used.path):
             continue
@@ -27,10 +25,8 @@ def claudes_on_path(plan: Plan) -> Iterator[Check]:
         else:
             other = binary.identify(path, host.env, host.folders.cache)
             what = f"version {versions.spell(other.version)}" if other else "which leads back to the launcher"
-            message, fix = (
-                f"Also on PATH: {path}, {what}",
-                "Uninstall one of them." * bool(other and other.version != used.version),
-            )
+            message = f"Also on PATH: {path}, {what}"
+            fix = "Uninstall one of them." if other and other.version != used.version else ""
         yield Check("other-claude", "warn" if fix else "pass", message, fix)
 
 
@@ -60,13 +56,9 @@ def background_sessions(plan: Plan) -> Iterator[Check]:
 
 
 def supervisor(plan: Plan) -> Iterator[Check]:
-    host = plan.launch.host
+    host, own = plan.launch.host, plan.launch.config.profile.env
     theirs = jobs.supervisor_environment(host.config_dir)
-    telling = (
-        *"ANTHROPIC_ AWS_ CLAUDE_CODE_USE_ PATH VIRTUAL_ENV".split(),
-        variables.SCRUB,
-        *plan.launch.config.profile.env,
-    )
+    telling = ("ANTHROPIC_", "AWS_", variables.PROVIDER_PREFIX, variables.SCRUB, "PATH", "VIRTUAL_ENV", *own)
     stale = sorted(name for name in theirs if name.startswith(telling) and theirs[name] != host.env.get(name, "0"))
     if stale:
         message = f"The running supervisor has other values for {', '.join(stale)}; sessions that bypass the launcher get them"

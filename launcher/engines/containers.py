@@ -24,12 +24,8 @@ class Containers(Backend):
         listing = self.must(
             "ps", "--all", "--format", "{{.Names}} {{.State}}", doing="list containers", fix=self.revive
         )
-        rows = (line.partition(" ") for line in listing.text.splitlines())
-        return {
-            found: state.lower().startswith(("running", "up"))
-            for found, _, state in rows
-            if found.startswith(name + "-")
-        }
+        mine, rows = name + "-", (line.partition(" ") for line in listing.text.splitlines())
+        return {each: state.lower().startswith(("running", "up")) for each, _, state in rows if each.startswith(mine)}
 
     def _mounts(self, guest: Guest) -> list[Mount]:
         protected = [Mount(path, False) for path in guest.protected if guest.engine.can_protect(path, Disk())]
@@ -45,10 +41,7 @@ class Containers(Backend):
             return ["-v", f"{mount.path}:{mount.path}" + ("" if mount.writable else ":ro")]
         if "," in mount.path or '"' in mount.path:
             raise Unavailable(f"{self.program} cannot mount {mount.path}: the path has a colon, and a comma or a quote")
-        return [
-            "--mount",
-            f"type=bind,source={mount.path},target={mount.path}" + ("" if mount.writable else ",readonly"),
-        ]
+        return ["--mount", f"type=bind,source={mount.path},target={mount.path}" + ",readonly" * (not mount.writable)]
 
     def _has_image(self, tag: str) -> bool:
         return self.ask("image", "inspect", tag).status == 0
@@ -84,12 +77,8 @@ class Containers(Backend):
             self._build(guest, claude, tag)
         if self.ask("volume", "inspect", guest.name).status != 0:
             self.must("volume", "create", guest.name, doing="create the guest's volume")
-        limits = [
-            part
-            for key in ("cpus", "memory", "network")
-            if key in guest.options
-            for part in (f"--{key}", str(guest.options[key]))
-        ]
+        named = (key for key in ("cpus", "memory", "network") if key in guest.options)
+        limits = [part for key in named for part in (f"--{key}", str(guest.options[key]))]
         options = ["--detach", "--init", "--name", instance, *self.run_options(guest), *limits, *mounts]
         try:
             self.must(

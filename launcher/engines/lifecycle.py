@@ -94,16 +94,7 @@ def _set_up(backend: Backend, instance: str, guest: Guest, host: Host) -> None:
         f"getent passwd {os.getuid()} >/dev/null || echo {quote(user)} >>/etc/passwd",
         f"umask 022; mkdir -p {os.path.dirname(layout.MANAGED)} && {put(layout.MANAGED, json.dumps(guest.managed))}",
     ]
-    sandbox = join(
-        [
-            "bwrap",
-            *sandbox_check.BWRAP,
-            *sandbox_check.WITH_PROC,
-            "sh",
-            "-c",
-            "command -v socat >/dev/null || echo no socat",
-        ]
-    )
+    sandbox = join(sandbox_check.bubblewrap("bwrap", script="command -v socat >/dev/null || echo no socat"))
     as_user = [
         f"set -e; umask 077; export HOME={layout.HOME}; mkdir -p {layout.SESSIONS} $HOME/.claude",
         "version=$(claude --version)",

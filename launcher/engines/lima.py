@@ -106,12 +106,8 @@ class Lima(Backend):
         if "image" not in guest.options and not self.script(instance, "claude --version").text.startswith(wanted):
             terminal.say(f"copying Claude Code {wanted}into the guest")
             place = "cd /usr/local/bin && cat >claude.new && chmod 755 claude.new && mv claude.new claude"
-            self._feed(
-                instance,
-                image.linux_build(claude, self.folders.cache, self.env),
-                ["sh", "-c", place],
-                "install Claude Code",
-            )
+            binary = image.linux_build(claude, self.folders.cache, self.env)
+            self._feed(instance, binary, ["sh", "-c", place], "install Claude Code")
 
     def _feed(self, instance: str, file: str, argv: list[str], doing: str) -> None:
         with open(file, "rb") as content:

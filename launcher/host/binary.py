@@ -98,11 +98,8 @@ def candidates(env: Mapping[str, str], root: str, home: str) -> Iterator[str]:
 
 def find(named: str | None, env: Mapping[str, str], folders: paths.Folders, root: str, wary: bool = False) -> Binary:
     if named and ("/" not in named or is_ours(named)):  # a wrapper may be told `claude`, or our own shim
-        named = (
-            None
-            if os.path.basename(named) in ("claude", "sbx-claude")
-            else process.which(named, env, root, folders.home) or named
-        )
+        by_name = os.path.basename(named) in ("claude", "sbx-claude")
+        named = None if by_name else process.which(named, env, root, folders.home) or named
     if named and not os.path.isfile(named):
         raise NotFound(f"{named}: there is no such program")
     unusable = None

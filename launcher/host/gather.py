@@ -11,7 +11,8 @@ from launcher.base.names import Platform
 from launcher.claude import arguments, locations, schema, variables
 from launcher.claude.arguments import ClaudeArgs
 from launcher.claude.settings import REPOSITORY, Layer, Settings
-from launcher.config import selection
+from launcher.config import policy, selection
+from launcher.config.policy import Policy
 from launcher.config.selection import Config
 from launcher.host import binary, project, sandbox, scopes
 from launcher.model.facts import Binary, Disk, Host, Project, Sandbox
@@ -29,6 +30,13 @@ class Workspace(NamedTuple):
 
     def config(self, profile: str | None) -> Config:
         return selection.load(profile, self.env, self.folders, self.project.root, self.platform)
+
+    def policy(self) -> Policy:
+        return policy.load(self.folders, self.platform)
+
+    def active(self, flag: str | None) -> str:
+        """The name of the profile that a launch would use."""
+        return selection.choose(flag, self.env, self.folders, self.project.root, self.policy())[0]
 
     def which(self, name: str) -> str | None:
         return process.which(name, self.env, self.project.root, self.folders.home)

@@ -62,9 +62,7 @@ def check_linux(env: Mapping[str, str], pinned: Mapping[str, str | None], proc: 
         command = next((line for tool, line in INSTALLERS.items() if any(process.on_path(tool, env))), None)
         fix = f"Run: {command or INSTALLERS['apt-get']} {' '.join(missing)}"
         return Sandbox("missing", f"{' and '.join(missing)} {'is' if len(missing) == 1 else 'are'} not installed", fix)
-    said = sandbox_check.run(
-        [found["bwrap"], *sandbox_check.BWRAP, *(sandbox_check.WITH_PROC if proc else ()), *sandbox_check.NOTHING]
-    )
+    said = sandbox_check.run(sandbox_check.bubblewrap(found["bwrap"], proc))
     if said is None:
         return Sandbox()
     container = any(os.path.exists(mark) for mark in ("/.dockerenv", "/run/.containerenv")) or "mount proc" in said

@@ -3,11 +3,13 @@
 import os
 import select
 
-BWRAP = "--ro-bind / / --dev /dev --unshare-user --unshare-pid --unshare-net --die-with-parent".split()
-WITH_PROC = ["--proc", "/proc"]
-NOTHING = ["/bin/sh", "-c", ":"]
 MACOS = ["/usr/bin/sandbox-exec", "-p", "(version 1)(allow default)", "/usr/bin/true"]
 SECONDS = 5
+
+
+def bubblewrap(program: str, proc: bool = True, script: str = ":") -> list[str]:
+    options = "--ro-bind / / --dev /dev --unshare-user --unshare-pid --unshare-net --die-with-parent".split()
+    return [program, *options, *["--proc", "/proc"] * proc, "/bin/sh", "-c", script]
 
 
 class Trial:
@@ -48,7 +50,7 @@ _early: list[Trial] = []
 
 def begin(platform: str) -> None:
     """Let the likeliest trial run while Python imports the rest. Its path is the system's, so no project supplies it."""
-    _early.append(Trial(MACOS if platform == "darwin" else ["/usr/bin/bwrap", *BWRAP, *WITH_PROC, *NOTHING]))
+    _early.append(Trial(MACOS if platform == "darwin" else bubblewrap("/usr/bin/bwrap")))
 
 
 def run(argv: list[str]) -> str | None:

@@ -70,10 +70,7 @@ def managed(platform: Platform, config_dir: str, user: str, prefix: str = "") ->
     folder = prefix + locations.MANAGED_FOLDER[platform]
     drop_ins = os.path.join(folder, "managed-settings.d")
     names = [name for name in files.names(drop_ins) if name.endswith(".json") and not name.startswith(".")]
-    in_files = [
-        *(os.path.join(drop_ins, name) for name in reversed(names)),
-        os.path.join(folder, "managed-settings.json"),
-    ]
+    in_files = [*(f"{drop_ins}/{name}" for name in reversed(names)), f"{folder}/managed-settings.json"]
     local = [layer for file in in_files for layer in read("managed", file, folder)]
     if os.path.isdir(drop_ins) and not os.access(drop_ins, os.R_OK):
         local.append(Layer("managed", drop_ins, {}, folder, shapes.Problem("", "readable")))

@@ -32,6 +32,13 @@ class Launch(NamedTuple):
     def variable(self, name: str) -> tuple[str | None, Layer | None]:
         return self.settings.variable(name, self.host.env)
 
+    def written(self, name: str, *dropped: str) -> str:
+        """A variable as it would be without the route, and without these scopes."""
+        found = (
+            value for value, layer in self.settings.everywhere(f"env.{name}") if layer.scope not in ("route", *dropped)
+        )
+        return str(next(found, self.host.env.get(name, "")))
+
     def is_on(self, name: str) -> bool:
         return variables.is_on(self.variable(name)[0])
 

@@ -87,6 +87,4 @@ def stores_visible(launch: Launch) -> Iterator[Finding]:
         if paths.is_glob(path):
             message = f"{launch.short(path)} cannot be hidden: Claude Code takes its name for a pattern"
             fix = "Rename the folder."
-        yield Finding(
-            "store-visible", "partial", message, fix, key="sandbox.filesystem.denyRead", opens=("credentials",)
-        )
+        yield Finding("store-visible", "partial", message, fix, "", "sandbox.filesystem.denyRead", ("credentials",))

@@ -80,10 +80,8 @@ def ignored_keys(launch: Launch) -> Iterator[Finding]:
             if row.scopes == "managed":
                 fix = "Move it to managed settings."
             elif key == keys.DOMAINS:
-                fix, domains = (
-                    "Approve the domains with `sbx-claude sbx trust`.",
-                    repository_domains(launch.host.layers),
-                )
+                fix = "Approve the domains with `sbx-claude sbx trust`."
+                domains = repository_domains(launch.host.layers)
                 say = (layer.file, tuple(domains)) if set(domains) - set(launch.config.trust.domains) else None
             where = "a repository's settings" if layer.scope in REPOSITORY else "this file"
             yield Finding("key-ignored", "note", f"{key} is ignored in {where}", fix, say=say).at(layer, key)

@@ -71,12 +71,7 @@ def script(launch: Launch, absent: Iterable[str], links: Iterable[tuple[str, str
     if host.platform == "linux" and host.project.git_dir:
         lines += _git_excludes(launch, absent)
     lines.append("unset _sbx")
-    theirs = [
-        value for value, layer in launch.settings.everywhere(f"env.{variables.ENV_FILE}") if layer.scope != "route"
-    ]
-    own = str(
-        launch.config.profile.env.get(variables.ENV_FILE) or next(iter(theirs), host.env.get(variables.ENV_FILE, ""))
-    )
+    own = launch.config.profile.env.get(variables.ENV_FILE) or launch.written(variables.ENV_FILE)
     if own and own.isprintable() and not paths.within(own, host.folders.state):
         lines.append(f"if [ -r {quote(own)} ]; then . {quote(own)}; fi")
     return "\n".join(lines) + "\n"

@@ -106,12 +106,8 @@ def _run_script(plan: Plan, inner: Plan) -> str:
     host = inner.launch.host
     env = {**host.env, **inner.env, **plan.exports, "SHELL": "/bin/bash", layout.MARK: host.session}
     lines = [f"export {name}={quote(value)}" for name, value in env.items()]
-    lines += [
-        "umask 022",
-        f"cd {quote(host.project.cwd)} || exit {Unavailable.status}",
-        f"echo $$ >{host.session}/pid",
-        'exec "$@"',
-    ]
+    lines += ["umask 022", f"cd {quote(host.project.cwd)} || exit {Unavailable.status}"]
+    lines += [f"echo $$ >{host.session}/pid", 'exec "$@"']
     return "\n".join(lines) + "\n"
 
 

@@ -19,26 +19,13 @@ def carried(launch: Launch, settings: Table, env: Mapping[str, str], stale: list
     """The settings with `env` in them. Settings cannot unset a variable, so the `stale` ones are made empty."""
     tables = [table for table, _ in launch.settings.everywhere("env") if isinstance(table, dict)]
     settled = {name for table in tables for name in table}
-    added = {
-        name: value
-        for name, value in {**dict.fromkeys(stale, ""), **env}.items()
-        if name not in settled and variables.is_inheritable(name)
-    }
+    given = {**dict.fromkeys(stale, ""), **env}
+    added = {name: value for name, value in given.items() if name not in settled and variables.is_inheritable(name)}
     return {**settings, "env": {**added, **settings["env"]}}
 
 
 def _wrapper(launch: Launch) -> list[str]:
-    in_settings = (
-        value
-        for value, layer in launch.settings.everywhere(f"env.{variables.WRAPPER}")
-        if layer.scope not in REPOSITORY
-    )
-    text = str(
-        next(in_settings, None)
-        or launch.host.env.get(variables.WRAPPER)
-        or launch.settings.value("processWrapper")
-        or ""
-    )
+    text = launch.written(variables.WRAPPER, *REPOSITORY) or str(launch.settings.value("processWrapper") or "")
     try:
         return [str(word) for word in json.loads(text)] if text.startswith("[") else shlex.split(text)
     except ValueError:

@@ -33,17 +33,9 @@ def candidates(host: Host, scrubbed: bool, in_guest: bool) -> list[str]:
     places += [(folder, placeholders.SANDBOX_GIT) for folder in (project.git_dir, project.common_dir) if folder]
     found: list[str] = []
     if scrubbed and not in_guest:
-        search = [
-            os.path.relpath(folder, host.home)
-            for folder in host.env.get("PATH", "").split(os.pathsep)
-            if paths.within(folder, host.home)
-        ]
-        places.append(
-            (
-                host.home,
-                [*search, *locations.DEFAULT_WRITABLE, *placeholders.SCRUB_HOME, *placeholders.SCRUB_HOME_MOUNTS],
-            )
-        )
+        search = [each for each in host.env.get("PATH", "").split(os.pathsep) if paths.within(each, host.home)]
+        in_home = [*locations.DEFAULT_WRITABLE, *placeholders.SCRUB_HOME, *placeholders.SCRUB_HOME_MOUNTS]
+        places.append((host.home, [*(os.path.relpath(each, host.home) for each in search), *in_home]))
         folder = project.cwd
         while (folder := os.path.dirname(folder)) != "/":
             places.append((folder, [".mcp.json"] if folder == host.home else [".mcp.json", ".claude"]))

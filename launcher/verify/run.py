@@ -124,7 +124,9 @@ def _observe(plan: Plan, progress: Progress, cleanup: ExitStack) -> tuple[Observ
     return seen, uncovered.result(), control_probe.reached("bare", bare.text)
 
 
-def _leaks(plan: Plan, reached: Reached) -> list[str]:
+def _leaks(plan: Plan, reached: Reached | None) -> list[str]:
+    if not reached:
+        return []
     parts: set[str] = {part for part in findings.REACH if reached[part]}
     # Older releases cannot refuse a namespace, which `old-version` notes.
     version = plan.innermost.launch.settings.version
@@ -160,12 +162,7 @@ def measure(plan: Plan, progress: Progress) -> Report:
         return Report(plan.adding(_unknown(f"{redirected} would take Claude Code somewhere other than the stub")))
     with ending_on_signals(), ExitStack() as cleanup:
         seen, control, bare = _observe(plan, progress, cleanup)
-    leaks = {
-        actor: _leaks(plan, reached) if reached else []
-        for actor, reached in (("bang", seen.bang), ("agent", seen.agent))
-    }
-    if seen.agent is None:  # not measured is not held
-        leaks["agent"] = leaks["bang"]
+    leaks = {"bang": _leaks(plan, seen.bang), "agent": _leaks(plan, seen.agent or seen.bang)}  # unseen is not held
     if seen.agent_view:
         leaks["bang"] = list(findings.REACH)
     doubt, unforeseen = _inconclusive(seen, control, bare), measurements.unexplained(plan, leaks)

@@ -86,11 +86,8 @@ def staged(plan: Plan, folder: str, port: int, salt: str) -> Plan:
     trusted = [*host.project.folders, *map(os.path.realpath, plan.launch.args.values("--add-dir"))]
     env = environment(plan, folder, port, trusted, shapes.merge(merged(users_own), {"disableAllHooks": True}))
     if in_guest:  # the engine needs the user's own variables, and only Claude Code's cross into the guest
-        others = {
-            name: value
-            for name, value in host.env.items()
-            if not name.startswith(("ANTHROPIC_", "CLAUDE_", "AWS_BEARER"))
-        }
+        theirs = ("ANTHROPIC_", "CLAUDE_", "AWS_BEARER")
+        others = {name: value for name, value in host.env.items() if not name.startswith(theirs)}
         env = {**others, **_stub_variables(port), variables.CONFIG_DIR: env[variables.CONFIG_DIR]}
     sources = plan.launch.args.last("--setting-sources") if with_repository else "user"
     user_args = arguments.parse([*args, *FLAGS, *([f"--setting-sources={sources}"] if sources is not None else [])])

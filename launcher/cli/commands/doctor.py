@@ -40,18 +40,13 @@ def checks(plan: Plan) -> Iterator[Check]:
 def _show(found: list[Check]) -> None:
     width = max(len(check.id) for check in found)
     for check in found:
-        terminal.show(
-            f"{check.status if check.status == 'pass' else check.status.upper()}  {check.id:<{width}}  {check.message}"
-        )
-        source = ": ".join(filter(None, (check.file, check.key)))
-        details = (
-            [f"in:  {source}" * bool(source), f"fix: {check.fix}" * bool(check.fix)] if check.status != "pass" else []
-        )
-        terminal.show(*(" " * (width + 8) + detail for detail in details if detail))
-    terminal.show(
-        "",
-        ", ".join(f"{sum(check.status == status for check in found)} {status}" for status in ("pass", "warn", "fail")),
-    )
+        status, source = check.status.upper().replace("PASS", "pass"), ": ".join(filter(None, (check.file, check.key)))
+        terminal.show(f"{status}  {check.id:<{width}}  {check.message}")
+        for label, detail in (("in: ", source), ("fix:", check.fix)):
+            if detail and check.status != "pass":
+                terminal.show(f"{'':{width + 8}}{label} {detail}")
+    statuses = [check.status for check in found]
+    terminal.show("", ", ".join(f"{statuses.count(status)} {status}" for status in ("pass", "warn", "fail")))
 
 
 def run(options: Namespace) -> int:

@@ -63,10 +63,8 @@ def as_text(plan: Plan) -> Iterator[str]:
     yield f"Route    {plan.route}: {plan.why}"
     yield f"Profile  {launch.config.profile.name} (chosen by {launch.config.chosen_by})"
     yield f"Claude   {versions.spell(launch.host.claude.version)} on {launch.host.platform}"
-    yield (
-        "Launch   "
-        + {"start": "starts", "warn": "warns first", "refuse": f"is refused. {plan.refusal}"}[gate.action(plan)]
-    )
+    does = {"start": "starts", "warn": "warns first", "refuse": f"is refused. {plan.refusal}"}
+    yield f"Launch   {does[gate.action(plan)]}"
     if costs := routes.get(plan.route).costs * (launch.kind == "session"):
         yield f"Costs    {costs}"
     if launch.kind != "manage":
@@ -74,11 +72,8 @@ def as_text(plan: Plan) -> Iterator[str]:
     if listed := [finding for finding in plan.findings if not (costs and costs in finding.message)]:
         yield from ("", "Findings", *masked(list(gate.describe(plan, listed))))
     variables = [f"{name}={shlex.quote(value)}" for name, value in masked(plan.env).items()]
-    yield from (
-        "",
-        "Command in the guest" if plan.innermost is not plan else "Command",
-        "  " + " ".join([*variables, shlex.join(masked(list(plan.argv)))]),
-    )
+    yield from ("", "Command" if plan.innermost is plan else "Command in the guest")
+    yield "  " + " ".join([*variables, shlex.join(masked(list(plan.argv)))])
     if plan.innermost.start == "attach":
         yield f"  {shlex.quote(plan.argv[0])} attach ID"
     if plan.configured:

@@ -12,7 +12,6 @@ from launcher.base.names import PLATFORMS, Platform
 from launcher.claude import keys, locations, variables
 from launcher.claude.settings import entry_paths
 from launcher.cli.commands import Parser, print_json
-from launcher.cli.commands.profiles import active
 from launcher.config import policy, profiles
 from launcher.host import gather
 from launcher.routes import common
@@ -82,7 +81,7 @@ def mobileconfig(name: str, settings: Table) -> bytes:
 def run(options: Namespace) -> int:
     workspace = gather.workspace()
     platform: Platform = options.platform or ("macos" if options.format == "mobileconfig" else workspace.platform)
-    name = active(workspace, options.profile)
+    name = workspace.active(options.profile)
     profile = profiles.fold(
         name, profiles.chain(name, workspace.folders, platform, "--profile"), workspace.folders.home
     )

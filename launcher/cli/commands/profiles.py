@@ -7,7 +7,7 @@ from launcher.base.errors import Failure
 from launcher.base.files import Table
 from launcher.cli.commands import Parser, print_json
 from launcher.cli.launch import plan_for
-from launcher.config import policy, profiles, selection
+from launcher.config import profiles
 from launcher.host import gather
 from launcher.host.gather import Workspace
 
@@ -25,19 +25,9 @@ def summary(workspace: Workspace, name: str) -> Table:
     return {"description": description, "route": plan.route, "verdict": plan.verdict, "problem": plan.refusal or None}
 
 
-def active(workspace: Workspace, flag: str | None) -> str:
-    return selection.choose(
-        flag,
-        workspace.env,
-        workspace.folders,
-        workspace.project.root,
-        policy.load(workspace.folders, workspace.platform),
-    )[0]
-
-
 def run(options: Namespace) -> int:
     workspace = gather.workspace()
-    current = active(workspace, options.profile)
+    current = workspace.active(options.profile)
     rows = [
         {"name": name, "origin": origin, "active": name == current, **summary(workspace, name)}
         for name, origin in profiles.available(workspace.folders).items()
@@ -46,14 +36,9 @@ def run(options: Namespace) -> int:
         print_json({"profiles": rows})
         return 0
     cells = [
-        [
-            f"{'*' if row['active'] else ' '} {row['name']}",
-            row["origin"],
-            row["route"] or "-",
-            row["verdict"],
-            row["problem"] or row["description"],
-        ]
+        [f"{' *'[row['active']]} {row['name']}", row["origin"], row["route"] or "-", row["verdict"], remark]
         for row in rows
+        for remark in [row["problem"] or row["description"]]
     ]
     terminal.show_table([["  PROFILE", "ORIGIN", "ROUTE", "VERDICT", ""], *cells])
     return 0

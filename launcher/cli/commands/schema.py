@@ -36,11 +36,8 @@ def json_schema(name: str) -> Table:
     # Claude Code adds settings every week. The shipped schema names those that bear on containment, and allows any.
     settings = {key: schema.SETTINGS[key] for key in ("sandbox", "permissions", "env")}
     head = {"$schema": "http://json-schema.org/draft-07/schema#", "title": f"sbx-claude {name}"}
-    return {
-        **head,
-        **_convert(SHAPES[name], closed=True),
-        "definitions": {"settings": _convert(settings, closed=False)},
-    }
+    definitions = {"settings": _convert(settings, closed=False)}
+    return {**head, **_convert(SHAPES[name], closed=True), "definitions": definitions}
 
 
 def run(options: Namespace) -> int:

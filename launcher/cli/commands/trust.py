@@ -37,14 +37,10 @@ def run(options: Namespace) -> int:
         terminal.show(f"{root} asks for nothing that needs trust.")
         return 0
     if local and local.grants:
-        terminal.show(
-            f"{local.file} sets:",
-            *(f"  {key} = {json.dumps(value, ensure_ascii=False)}" for key, value in local.grants.items()),
-        )
+        values = (f"  {key} = {json.dumps(value, ensure_ascii=False)}" for key, value in local.grants.items())
+        terminal.show(f"{local.file} sets:", *values)
     if domains:
-        terminal.show(
-            "The repository's Claude Code settings let commands reach:", *(f"  {domain}" for domain in domains)
-        )
+        terminal.show("The repository's Claude Code settings let commands reach:", *map("  {}".format, domains))
     if asked != repository.load_trust(workspace.folders, root) and not options.yes:
         from launcher.base import dialogs
 

@@ -7,9 +7,8 @@ from functools import cache
 from launcher.base import files, terminal
 from launcher.base.errors import BadConfig, Failure, Misuse, Refused
 from launcher.cli.commands import Parser
-from launcher.cli.commands.profiles import active
 from launcher.cli.launch import plan_for
-from launcher.config import policy, profiles, selection
+from launcher.config import profiles, selection
 from launcher.host import gather
 from launcher.host.gather import Workspace
 from launcher.model import findings
@@ -28,9 +27,7 @@ def _pick(workspace: Workspace) -> str:
         raise Misuse("name a profile; the picker needs a terminal")
     from launcher.base import dialogs
 
-    names = list(
-        filter(policy.load(workspace.folders, workspace.platform).allows, profiles.available(workspace.folders))
-    )
+    names = list(filter(workspace.policy().allows, profiles.available(workspace.folders)))
     if not names:
         raise Refused("the policy allows none of the profiles")
 
@@ -41,15 +38,12 @@ def _pick(workspace: Workspace) -> str:
         except Failure as failure:
             return [str(failure)]
         gaps = [f"  {finding.message}" for finding in findings.gaps(plan.findings)[:4]]
-        return [
-            plan.launch.config.profile.description,
-            f"Here: {plan.verdict}, on the {plan.route} route. {plan.refusal}",
-            *gaps,
-        ]
+        here = f"Here: {plan.verdict}, on the {plan.route} route. {plan.refusal}"
+        return [plan.launch.config.profile.description, here, *gaps]
 
     start = 0
     with suppress(Failure, ValueError):
-        start = names.index(active(workspace, None))
+        start = names.index(workspace.active(None))
     chosen = dialogs.pick("Use which profile?", names, preview, start)
     if chosen is None:
         raise Refused("nothing was changed")
@@ -61,7 +55,7 @@ def run(options: Namespace) -> int:
     name = None if options.clear else options.name or _pick(workspace)
     if name:
         profiles.chain(name, workspace.folders, workspace.platform, "sbx use")
-        if not (rules := policy.load(workspace.folders, workspace.platform)).allows(name):
+        if not (rules := workspace.policy()).allows(name):
             raise Refused(f"{rules.file} does not allow the profile {name}. {rules.help}".rstrip())
     where = workspace.project.root if options.project else selection.EVERYWHERE
     with ledger.locked(workspace.folders.state):
@@ -69,11 +63,10 @@ def run(options: Namespace) -> int:
         with suppress(BadConfig):  # choosing again is how a damaged file is mended
             choices = selection.load_choices(workspace.folders)
         choices.pop(where, None)
-        files.save_state(
-            selection.choices_path(workspace.folders), {"choices": choices | ({where: name} if name else {})}
-        )
+        choices |= {where: name} if name else {}
+        files.save_state(selection.choices_path(workspace.folders), {"choices": choices})
     scope = f"in {where}" if options.project else "for you"
     terminal.show(f"The profile is now {name} {scope}." if name else f"No profile is chosen {scope}.")
-    if name and (winner := active(workspace, None)) != name:
+    if name and (winner := workspace.active(None)) != name:
         terminal.show(f"Here, {winner} still applies: {selection.VARIABLE} and a project's own choice come first.")
     return 0

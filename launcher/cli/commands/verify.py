@@ -4,7 +4,6 @@ from argparse import Namespace
 
 from launcher.base import terminal
 from launcher.base.files import Table
-from launcher.claude import versions
 from launcher.cli import gate
 from launcher.cli.commands import Parser, print_json
 from launcher.cli.launch import plan_for
@@ -51,11 +50,8 @@ def show(report: Report) -> None:
     views = ({None: "unknown", False: "no", True: "YES"}[side.agent_view] for side in sides)
     rows.append(["open agent view", *(cell for view in views for cell in (view, ""))])
     terminal.show_table(rows)
-    version = versions.spell(plan.launch.host.claude.version)
-    terminal.show(
-        "",
-        f"Verdict: {plan.verdict} (Claude Code {version}, profile {plan.launch.config.profile.name}, {plan.route} route)",
-    )
+    heading = "Verdict: {verdict} (Claude Code {version}, profile {profile}, {route} route)"
+    terminal.show("", heading.format(**plan.summary))
     terminal.show(*gate.describe(plan, findings.gaps(plan.findings)), *(f"Not seen: {what}." for what in report.unseen))
 
 

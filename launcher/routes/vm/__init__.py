@@ -85,11 +85,8 @@ def _enclosed(finding: Finding) -> Finding:
 
 def _about_the_guest(launch: Launch, described: Guest) -> Iterator[Finding]:
     engine = described.engine
-    writable = [
-        path
-        for path in layout.host_run_folders(launch) + layout.host_run_files(launch)
-        if path not in described.protected
-    ]
+    run_later = layout.host_run_folders(launch) + layout.host_run_files(launch)
+    writable = [path for path in run_later if path not in described.protected]
     writable += [path for path in described.protected if not engine.can_protect(path, launch.host.disk)]
     names = ", ".join(dict.fromkeys(os.path.relpath(path, launch.host.project.root) for path in writable))
     message = f"Hooks, MCP servers and file tools in the guest can write what the host later runs: {names}, and any other project file"
