@@ -11,7 +11,32 @@ from launcher.claude import arguments, cli, locations, schema, versions
 
 BACKENDS = ("podman", "docker", "apple", "lima")
 
-_COMMON = {"on_uncontained": ("warn", "refuse"), "min_version": str, "require_verified": bool, "settings": dict}
+# The policy can set a floor for each. Loosest first.
+LEVELS = {
+    "on_uncontained": ("warn", "refuse"),
+    "home": ("open", "guarded", "closed"),
+    "hide_env": ("never", "interactive", "always"),
+    "helpers.enclose": ("none", "project", "all"),
+}
+# What `sbx allow` and the policy's `grants` call each kind of grant, with the profile's keys that give it.
+GRANTS = {
+    "domain": ("settings.sandbox.network.allowedDomains",),
+    "read": ("read",),
+    "write": ("settings.sandbox.filesystem.allowWrite",),
+    "env": ("pass_env",),
+    "serve": ("ports.serve",),
+    "reach": ("ports.reach",),
+    "helper": ("helpers.trusted", "helpers.online"),
+    "token": ("tokens",),
+    "signing": ("signing",),
+}
+
+_COMMON = {
+    **{key: levels for key, levels in LEVELS.items() if "." not in key},
+    "min_version": str,
+    "require_verified": bool,
+    "settings": dict,
+}
 VM: Table = {"backend": BACKENDS, "cpus": int, "packages": [str], "mounts": [str]}
 VM |= dict.fromkeys(("image", "base_image", "memory", "network"), str)
 _PROFILE = {
@@ -21,10 +46,23 @@ _PROFILE = {
     "args": [str],
     "reopen": [tuple(locations.CREDENTIAL_STORES)],
     "env": dict,
+    "read": [str],
+    "pass_env": [str],
+    "helpers": {"enclose": LEVELS["helpers.enclose"], "online": [str], "trusted": [str]},
+    "ports": {"serve": [int], "reach": [int]},
+    "tokens": {"*": {"hosts": [str], "from": [str], "git_user": str}},
+    "signing": bool,
     "vm": VM,
 }
 PROFILE: Table = {"description": str, "extends": str, **_PROFILE, **dict.fromkeys(PLATFORMS, _PROFILE)}
-_POLICY = {**_COMMON, "default_profile": str, "allowed_profiles": [str], "allowed_routes": [ROUTES], "help": str}
+_POLICY = {
+    **_COMMON,
+    **dict.fromkeys(("default_profile", "base_profile", "help"), str),
+    "allowed_profiles": [str],
+    "allowed_routes": [ROUTES],
+    "grants": [tuple(GRANTS)],
+    "helpers": {"enclose": LEVELS["helpers.enclose"]},
+}
 POLICY: Table = {**_POLICY, **dict.fromkeys(PLATFORMS, _POLICY)}
 
 # These values go on an engine's command line or into a build.
@@ -74,8 +112,8 @@ def parse(content: bytes, path: str, shape: Table, platform: Platform) -> Table:
             raise BadConfig(path, f"must be {problem.expected}", problem.key)
         hint = nearest(problem.key.rpartition(".")[2], problem.siblings)
         raise BadConfig(path, f"is not a known key.{hint}", problem.key)
-    parts = {name: _checked(table.pop(name, {}), path, name + ".") for name in PLATFORMS}
-    return combine(_checked(table, path, ""), parts[platform])
+    parts = {name: checked(table.pop(name, {}), path, name + ".") for name in PLATFORMS}
+    return combine(checked(table, path, ""), parts[platform])
 
 
 def combine(lower: Table, higher: Table) -> Table:
@@ -93,7 +131,7 @@ def check_settings(settings: Table, path: str, prefix: str = "") -> None:
             raise BadConfig(path, f"must be {problem.expected}", prefix + problem.key)
 
 
-def _checked(table: Table, path: str, prefix: str) -> Table:
+def checked(table: Table, path: str, prefix: str) -> Table:
     if "min_version" in table and not versions.parse(table["min_version"]):
         raise BadConfig(path, 'must be a version such as "2.1.314"', prefix + "min_version")
     if not table.get("claude", "/").startswith(("/", "~/")):

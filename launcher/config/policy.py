@@ -21,6 +21,11 @@ class Policy(NamedTuple):
     require_verified: bool = False
     help: str = ""
     settings: Table | None = None
+    base_profile: str | None = None
+    grants: list[str] | None = None
+    home: str = "open"
+    hide_env: str = "never"
+    helpers: Table | None = None
 
     def allows(self, profile: str) -> bool:
         return self.allowed_profiles is None or profile in self.allowed_profiles

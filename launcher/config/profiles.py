@@ -3,11 +3,11 @@
 import os
 from functools import reduce
 
-from launcher.base import files, paths
+from launcher.base import files, paths, shapes
 from launcher.base.data import shipped
 from launcher.base.errors import BadConfig, nearest
 from launcher.base.files import Table
-from launcher.base.lean_typing import Literal, NamedTuple
+from launcher.base.lean_typing import Any, Literal, NamedTuple
 from launcher.base.names import Platform, RouteName
 from launcher.claude import versions
 from launcher.config import keys
@@ -34,15 +34,26 @@ class Profile(NamedTuple):
     args: tuple[str, ...]
     env: dict[str, str]
     vm: Table
+    home: str
+    hide_env: str
+    pass_env: tuple[str, ...]
+    helpers: Table
+    ports: Table
+    tokens: Table
+    signing: bool
     sources: tuple[Source, ...]  # highest first
 
     @property
     def reopened(self) -> list[str]:
         """The names of the credential stores that it lets commands read."""
-        return list(dict.fromkeys(name for source in self.sources for name in source.table.get("reopen", ())))
+        return list(dict(self.entries("reopen")))
 
     def source_of(self, key: str) -> Source:
-        return next((source for source in self.sources if key in source.table), self.sources[0])
+        return next((s for s in self.sources if shapes.lookup(s.table, key) is not None), self.sources[0])
+
+    def entries(self, key: str) -> list[tuple[Any, Source]]:
+        """Each entry of a list, with the file that has it."""
+        return [(entry, source) for source in self.sources for entry in shapes.lookup(source.table, key) or ()]
 
 
 def origins(folders: paths.Folders) -> dict[str, str]:
@@ -115,6 +126,10 @@ def fold(name: str, sources: list[Source], home: str) -> Profile:
         claude=paths.expand(table["claude"], home) if "claude" in table else None,
         args=tuple(paths.expand(arg, home) for arg in table.get("args", ())),
         env={key: paths.expand(value, home) for key, value in table.get("env", {}).items()},
-        vm=table.get("vm", {}),
+        home=table.get("home", "guarded"),
+        hide_env=table.get("hide_env", "interactive"),
+        pass_env=tuple(table.get("pass_env", ())),
+        signing=table.get("signing", False),
+        **{key: table.get(key, {}) for key in ("vm", "helpers", "ports", "tokens")},
         sources=tuple(sources),
     )

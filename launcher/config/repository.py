@@ -14,7 +14,7 @@ FILE_NAME = ".sbx-claude.toml"
 # The value with which a key only tightens.
 _TIGHT: Table = {
     **dict.fromkeys(("description", "min_version"), ANY),
-    "on_uncontained": "refuse",
+    **{key: levels[-1] for key, levels in keys.LEVELS.items()},
     "require_verified": True,
     "extends": "default",
 }

@@ -10,7 +10,7 @@ from launcher.base.names import Platform
 from launcher.base.paths import Folders
 from launcher.claude.keys import DOMAINS
 from launcher.claude.settings import Layer, relocated, repository_domains
-from launcher.config import policy, profiles, repository
+from launcher.config import grants, keys, policy, profiles, repository
 from launcher.config.policy import Policy
 from launcher.config.profiles import Profile, Source
 from launcher.config.repository import RepositoryFile, Trust
@@ -78,8 +78,9 @@ def load(flag: str | None, env: Mapping[str, str], folders: Folders, root: str, 
     name, chosen_by = choose(flag, env, folders, root, rules)
     sources = profiles.chain(name, folders, platform, chosen_by)
     own = profiles.fold(name, sources, folders.home)
+    sources = [*grants.sources(folders, root, platform), *sources]
     local, trust = repository.load(root, platform), repository.load_trust(folders, root)
-    whole = own
+    whole = profiles.fold(name, sources, folders.home)
     if local:
         table = local.whole if local.content == trust.content else local.tightening
         parent = table.get("extends", "default")
@@ -89,9 +90,17 @@ def load(flag: str | None, env: Mapping[str, str], folders: Folders, root: str, 
         added = [Source(local.file, table), *(source for source in parents if source not in sources)]
         whole = profiles.fold(name, added + sources, folders.home)
     floors = (own, whole, rules)
+    tables = [whole._asdict(), rules._asdict()]
+    level = {
+        key: max((shapes.lookup(table, key) or levels[0] for table in tables), key=levels.index)
+        for key, levels in keys.LEVELS.items()
+    }
     profile = whole._replace(
         description=own.description,
         on_uncontained="refuse" if any(floor.on_uncontained == "refuse" for floor in floors) else "warn",
+        home=level["home"],
+        hide_env=level["hide_env"],
+        helpers={**whole.helpers, "enclose": level["helpers.enclose"]},
         min_version=max(floor.min_version for floor in floors),
         require_verified=any(floor.require_verified for floor in floors),
     )

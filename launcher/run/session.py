@@ -66,6 +66,8 @@ def register(plan: Plan, settings: Table, stale: Iterable[str] = (), *, keep: bo
             record.save()
             script = command_env.script(plan.launch, record.claims, plan.links, stale)
             files.write(os.path.join(host.session, COMMAND_ENV), script)
+            for name, text in plan.scripts:
+                files.write(os.path.join(host.session, name), text, 0o700)
             files.write(os.path.join(host.session, SETTINGS), json.dumps(settings))
         except OSError:
             tidy.remove_folder(host.session)

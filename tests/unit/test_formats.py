@@ -32,7 +32,7 @@ def test_a_profile():
 def test_a_policy(folders, monkeypatch):
     monkeypatch.setattr(keys, "only_root_can_change", lambda _: True)
     found = policy.load(folders, "macos")
-    assert all(found) and found.allowed_routes == ("scrub", "background", "vm")
+    assert all(found[:9]) and found.allowed_routes == ("scrub", "background", "vm")
 
 
 def test_choices_and_trust(folders):

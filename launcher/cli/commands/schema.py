@@ -28,7 +28,8 @@ def _convert(shape: Any, closed: bool) -> Table:
         return {"type": "array", "items": _convert(shape[0], closed)}
     if isinstance(shape, dict):
         properties = {key: SPECIAL.get(key) or _convert(inner, closed) for key, inner in shape.items() if key != "*"}
-        return {"type": "object", "properties": properties, **({"additionalProperties": False} if closed else {})}
+        others = _convert(shape["*"], closed) if "*" in shape else False
+        return {"type": "object", "properties": properties, **({"additionalProperties": others} if closed else {})}
     return {"type": TYPES[shape]} if shape in TYPES else {}
 
 
