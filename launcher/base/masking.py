@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from launcher.base.secrets import is_secret_name
+
 MASK = "********"
 _NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|COOKIE|HEADER|PRIVATE|DSN|WEBHOOK|_PWD|_PAT$", re.IGNORECASE)
 _VALUE = re.compile(
@@ -24,6 +26,6 @@ def masked(value: Any, name: str = "") -> Any:
         return [masked(item, flag) for item, flag in zip(value, flags, strict=False)]
     if not isinstance(value, str):
         return value
-    if value and is_secret(name):
+    if value and (is_secret(name) or is_secret_name(name)):
         return MASK
     return _VALUE.sub(MASK, _JSON_MEMBER.sub(lambda m: m[1] + MASK if is_secret(m[2]) else m[0], value))

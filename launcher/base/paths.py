@@ -25,6 +25,25 @@ def overlap(one: str, other: str) -> bool:
     return within(one, other) or within(other, one)
 
 
+def is_system(path: str) -> bool:
+    """Whether it lies among the system's own files rather than a user's."""
+    return path.split("/", 2)[1] in (
+        "bin",
+        "dev",
+        "etc",
+        "gnu",
+        "lib",
+        "nix",
+        "opt",
+        "proc",
+        "sbin",
+        "snap",
+        "sys",
+        "usr",
+        "",
+    )
+
+
 def expand(path: str, home: str) -> str:
     return home + path[1:] if path == "~" or path.startswith("~/") else path
 

@@ -11,35 +11,87 @@ SCRUB_WRITABLE = ("/home", "/root", "/var", "/opt", "/run", "/mnt")
 # The sandbox leaves these writable by default, relative to the home folder.
 DEFAULT_WRITABLE = (".npm/_logs", ".claude/debug")
 
-# Credential stores by the name that `reopen` takes. `~` is the home folder; $NAME counts when that variable is set.
-CREDENTIAL_STORES = {
-    "ssh": ("~/.ssh",),
-    "gnupg": ("~/.gnupg", "$GNUPGHOME"),
-    "aws": ("~/.aws", "$AWS_SHARED_CREDENTIALS_FILE"),
-    "gcloud": ("~/.config/gcloud", "$CLOUDSDK_CONFIG", "$GOOGLE_APPLICATION_CREDENTIALS"),
-    "azure": ("~/.azure", "$AZURE_CONFIG_DIR"),
-    "oci": ("~/.oci",),
-    "kube": ("~/.kube", "$KUBECONFIG"),
-    "docker": ("~/.docker/config.json", "~/.config/containers/auth.json", "$DOCKER_CONFIG/config.json",
-               "$XDG_RUNTIME_DIR/containers/auth.json"),
-    "gh": ("~/.config/gh", "$XDG_CONFIG_HOME/gh", "$GH_CONFIG_DIR"),
-    "glab": ("~/.config/glab-cli", "$XDG_CONFIG_HOME/glab-cli"),
-    "netrc": ("~/.netrc", "$NETRC"),
-    "npm": ("~/.npmrc", "$NPM_CONFIG_USERCONFIG"),
-    "pypi": ("~/.pypirc",),
-    "git": ("~/.git-credentials", "~/.config/git/credentials", "$XDG_CONFIG_HOME/git/credentials"),
-    "cargo": ("~/.cargo/credentials.toml", "~/.cargo/credentials"),
-    "terraform": ("~/.terraform.d/credentials.tfrc.json", "~/.terraformrc"),
-    "vault": ("~/.vault-token",),
-    "keyring": ("~/.local/share/keyrings", "~/.password-store", "~/Library/Keychains"),
-    "claude": ("~/.claude.json", "~/.claude.json.backup", "~/.claude/.credentials.json", "~/.claude/backups",
-               "~/.config/anthropic", "$CLAUDE_CONFIG_DIR/.claude.json", "$CLAUDE_CONFIG_DIR/.credentials.json",
-               "$CLAUDE_CONFIG_DIR/backups"),
-}  # fmt: skip
-STORE_VARIABLES = [
-    place[1:].partition("/")[0] for row in CREDENTIAL_STORES.values() for place in row if place[0] == "$"
-]
+# Credential stores by the name that `reopen` takes, each with its paths under the home folder. A + is a space.
+_STORES = {
+    "ssh": ".ssh",
+    "gnupg": ".gnupg",
+    "aws": ".aws",
+    "gcloud": ".config/gcloud .boto .gsutil",
+    "azure": ".azure",
+    "oci": ".oci",
+    "kube": ".kube .config/helm/repositories.yaml .config/helm/registry .config/argocd",
+    "docker": ".docker/config.json .config/containers/auth.json",
+    "gh": ".config/gh .config/hub",
+    "glab": ".config/glab-cli Library/Application+Support/glab-cli",
+    "netrc": ".netrc .authinfo",
+    "npm": ".npmrc .yarnrc.yml .bunfig.toml .config/pnpm/rc",
+    "pypi": ".pypirc .config/pypoetry/auth.toml .local/share/uv/credentials",
+    "git": ".git-credentials .config/git/credentials",
+    "cargo": ".cargo/credentials.toml .cargo/credentials",
+    "maven": ".m2/settings.xml .m2/settings-security.xml",
+    "gradle": ".gradle/gradle.properties",
+    "ruby": ".gem/credentials .local/share/gem/credentials .bundle/config",
+    "composer": ".composer/auth.json .config/composer/auth.json",
+    "nuget": ".nuget/NuGet/NuGet.Config",
+    "terraform": ".terraform.d/credentials.tfrc.json .terraformrc .pulumi/credentials.json",
+    "vault": ".vault-token .config/sops .config/op",
+    "databases": ".pgpass .pg_service.conf .my.cnf .mylogin.cnf .databrickscfg .snowflake .dbt/profiles.yml",
+    "hosting": """.s3cfg .config/rclone .config/doctl .fly/config.yml .config/netlify .config/.wrangler .wrangler/config
+        .local/share/com.vercel.cli .config/configstore .config/stripe .sentryclirc .okta""",
+    "keyring": ".local/share/keyrings .local/share/kwalletd .password-store Library/Keychains",
+    "browsers": """.mozilla .thunderbird .config/google-chrome .config/chromium .config/BraveSoftware
+        .config/microsoft-edge snap/firefox snap/chromium .var/app Library/Cookies Library/Application+Support/Firefox
+        Library/Application+Support/Google/Chrome Library/Application+Support/BraveSoftware""",
+    "ai": """.codex/auth.json .gemini/oauth_creds.json .config/github-copilot .local/share/opencode/auth.json
+        .aider.conf.yml .cache/huggingface/token .cache/huggingface/stored_tokens .kaggle""",
+    "history": """.bash_history .zsh_history .local/share/fish/fish_history .local/share/atuin .python_history
+        .node_repl_history .psql_history .mysql_history .claude/history.jsonl""",
+    "transcripts": ".claude/projects .claude/file-history .claude/paste-cache",
+    "claude": """.claude.json .claude.json.backup .claude/.claude.json .claude/.credentials.json .claude/backups
+        .config/anthropic""",
+}
+CREDENTIAL_STORES = {name: [path.replace("+", " ") for path in row.split()] for name, row in _STORES.items()}
 # Inside a store, but not secret.
 PUBLIC_SUFFIXES = ("/known_hosts", "/allowed_signers", ".pub")
-# People export the model's key in these. One that holds it is hidden like a store.
-START_UP_FILES = (".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile", ".config/fish/config.fish")
+
+# Each variable, with the path under the home folder that it moves. That goes for stores and for tools.
+MOVES = dict(
+    pair.split("=")
+    for pair in """XDG_CONFIG_HOME=.config XDG_DATA_HOME=.local/share XDG_STATE_HOME=.local/state XDG_CACHE_HOME=.cache
+    CLAUDE_CONFIG_DIR=.claude ANTHROPIC_CONFIG_DIR=.config/anthropic GNUPGHOME=.gnupg
+    AWS_SHARED_CREDENTIALS_FILE=.aws/credentials AWS_CONFIG_FILE=.aws/config CLOUDSDK_CONFIG=.config/gcloud
+    GOOGLE_APPLICATION_CREDENTIALS=.config/gcloud/key BOTO_CONFIG=.boto AZURE_CONFIG_DIR=.azure
+    OCI_CLI_CONFIG_FILE=.oci/config KUBECONFIG=.kube/config DOCKER_CONFIG=.docker
+    REGISTRY_AUTH_FILE=.config/containers/auth.json GH_CONFIG_DIR=.config/gh GLAB_CONFIG_DIR=.config/glab-cli
+    NETRC=.netrc NPM_CONFIG_USERCONFIG=.npmrc npm_config_userconfig=.npmrc TF_CLI_CONFIG_FILE=.terraformrc
+    PULUMI_HOME=.pulumi PASSWORD_STORE_DIR=.password-store PGPASSFILE=.pgpass PGSERVICEFILE=.pg_service.conf
+    RCLONE_CONFIG=.config/rclone/rclone.conf COMPOSER_HOME=.composer CODEX_HOME=.codex HF_HOME=.cache/huggingface
+    HISTFILE=.bash_history CARGO_HOME=.cargo RUSTUP_HOME=.rustup GRADLE_USER_HOME=.gradle NVM_DIR=.nvm FNM_DIR=.fnm
+    VOLTA_HOME=.volta MISE_DATA_DIR=.local/share/mise ASDF_DATA_DIR=.asdf ASDF_DIR=.asdf PYENV_ROOT=.pyenv
+    SDKMAN_DIR=.sdkman RBENV_ROOT=.rbenv GOPATH=go GOMODCACHE=go/pkg/mod GOROOT=sdk BUN_INSTALL=.bun
+    PNPM_HOME=.local/share/pnpm PLAYWRIGHT_BROWSERS_PATH=.cache/ms-playwright JAVA_HOME=.jdks
+    UV_PYTHON_INSTALL_DIR=.local/share/uv/python UV_TOOL_DIR=.local/share/uv/tools MAMBA_ROOT_PREFIX=micromamba
+    CONDA_PREFIX=.conda/envs VIRTUAL_ENV=.virtualenvs GIT_CONFIG_GLOBAL=.gitconfig""".split()
+)
+# Folders of settings: wherever a variable puts one, it is hidden like a dot entry.
+SETTINGS_FOLDERS = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "CLAUDE_CONFIG_DIR", "ZDOTDIR")
+# Hidden like a dot entry, although their names are ordinary.
+APPLICATION_DATA = {"linux": "snap", "macos": "Library"}
+
+ZSH_FILES = (".zshrc", ".zshenv", ".zprofile", ".zlogin", ".zsh_history")  # ZDOTDIR moves them
+START_UP_FILES = (
+    ".bashrc",
+    ".bash_profile",
+    ".bash_login",
+    ".profile",
+    ".bash_aliases",
+    *ZSH_FILES[:4],
+    ".config/fish/config.fish",
+)
+# What the host runs, or takes commands from, without being asked to. So it does with the folders on PATH.
+HOST_RUNS = (
+    *START_UP_FILES,
+    *""".bash_logout .zlogout .config/fish .xprofile .xinitrc .pam_environment .config/environment.d .config/systemd
+    .local/share/systemd .config/autostart Library/LaunchAgents .local/bin bin .gitconfig .config/git
+    .claude/settings.json .claude/hooks .claude/plugins .claude/shell-snapshots""".split(),
+)

@@ -8,6 +8,8 @@ AUTO_IS_DEFAULT = (2, 1, 283)
 BANG_LEAVES_SANDBOX = (2, 1, 260)
 BACKGROUND_ASKS_FOR_TRUST = (2, 1, 314)  # the first build on which this was measured
 
+ALLOWS_ABOVE_WRITABLE = (2, 1, 358)  # allowRead on a folder leaves a writable one inside it writable
+EXPANDS_PATTERNS_QUICKLY = (2, 1, 314)
 STRICT_BINDS_REPOSITORY = (2, 1, 314)  # from here, a repository's settings cannot loosen a strict sandbox at all
 
 SECURITY_FIXES = {

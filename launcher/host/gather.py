@@ -4,7 +4,7 @@ import os
 import pwd
 from functools import partial
 
-from launcher.base import files, paths, process, shapes
+from launcher.base import files, paths, process
 from launcher.base.errors import BadConfig
 from launcher.base.lean_typing import NamedTuple
 from launcher.base.names import Platform
@@ -14,7 +14,7 @@ from launcher.claude.settings import REPOSITORY, Layer, Settings
 from launcher.config import policy, selection
 from launcher.config.policy import Policy
 from launcher.config.selection import Config
-from launcher.host import binary, project, sandbox, scopes
+from launcher.host import binary, project, sandbox, scopes, surroundings
 from launcher.model.facts import Binary, Disk, Host, Project, Sandbox
 from launcher.model.guest import ENGINES
 
@@ -77,22 +77,6 @@ def config_dir(env: dict[str, str], workspace: Workspace) -> str:
     return paths.absolute(env.get(variables.CONFIG_DIR) or "~/.claude", workspace.folders.home, workspace.project.cwd)
 
 
-def _key_files(env: dict[str, str], tables: list[tuple[str, files.Table]], home: str) -> tuple[str, ...]:
-    holders = [
-        file
-        for file, table in tables
-        if os.path.isabs(file)
-        and "env" in table
-        and any(shapes.lookup(table, f"env.{n}") for n in variables.MODEL_KEYS)
-    ]
-    secrets = [os.fsencode(env[name]) for name in variables.MODEL_KEYS if len(env.get(name, "")) >= 16]
-    for file in (os.path.join(home, name) for name in locations.START_UP_FILES if secrets):
-        content = files.peek(file)
-        if any(secret in content for secret in secrets):
-            holders.append(file)
-    return tuple(holders)
-
-
 def _sandbox(workspace: Workspace, env: dict[str, str], settings: Settings) -> Sandbox:
     if workspace.platform != process.PLATFORM:
         return Sandbox()  # a what-if, which no launch accepts
@@ -132,6 +116,11 @@ def host(workspace: Workspace, config: Config, user_args: ClaudeArgs, named: str
     settings = Settings(list(layers), claude.version)
     temp = settings.variable(variables.TMPDIR, env)[0] or env.get("TMPDIR") or "/tmp"
     tables = [(layer.file, layer.data) for layer in layers] + [source[:2] for source in config.profile.sources]
+    tables += workspace.disk.once(
+        "profiles", lambda: [*surroundings.profile_tables(workspace.folders, workspace.platform)]
+    )
+    given = surroundings.variables_in(tables)
+    pairs = (*workspace.env.items(), *((name, value) for name, value, _ in given))
     found = Host(
         platform=workspace.platform,
         env=env,
@@ -144,7 +133,9 @@ def host(workspace: Workspace, config: Config, user_args: ClaudeArgs, named: str
         disk=workspace.disk,
         layers=layers,
         homes=(os.path.realpath(account.pw_dir),) if account and account.pw_dir not in (home, "/", "") else (),
-        key_files=_key_files(env, tables, home),
+        key_files=workspace.disk.once(("keys", *env.items(), *given), lambda: surroundings.key_files(env, home, given)),
+        moved=tuple(dict.fromkeys(pair for pair in pairs if pair[0] in surroundings.WATCHED and pair[1])),
+        side_doors=workspace.disk.once("side doors", lambda: surroundings.side_doors(home)),
         temp=os.path.join(paths.absolute(temp, home, project.cwd), f"claude-{os.getuid()}"),
         windows_policy=files.peek_json(locations.WINDOWS_POLICY).get("wslInheritsWindowsSettings") is True,
     )

@@ -44,7 +44,9 @@ def judge(
     layers += [layer._replace(scope="route") if record and layer.scope == "flag" else layer for layer in given]
     # This launch's profile is not that session's, and has no say in it.
     profile = launch.config.profile
-    config = launch.config._replace(profile=profile._replace(sources=profile.sources[-1:]))
+    config = launch.config._replace(
+        profile=profile._replace(sources=profile.sources[-1:], home="open", hide_env="never", pass_env=())
+    )
     now = Launch(host, config, args, args, args.kind(host.claude.version), Settings(layers, host.claude.version))
     name: RouteName = next((name for name in ROUTES if name == route), "direct")
     own = [prompts.scrub_forced] * (name != "scrub") + [direct.bang_unsandboxed] * (name == "direct")

@@ -1,13 +1,12 @@
 """What a launch opens and closes."""
 
-import os
 from collections.abc import Iterator
 
 from launcher.base import paths, shapes
 from launcher.base.lean_typing import Any, NamedTuple
-from launcher.claude import keys, locations, variables
-from launcher.claude.settings import Layer, entry_paths, rule_path, rule_pattern
-from launcher.model.facts import Host
+from launcher.claude import keys
+from launcher.claude.settings import Layer, Settings, entry_paths, rule_path, rule_pattern
+from launcher.model import stores
 from launcher.model.launch import Launch
 
 
@@ -16,38 +15,16 @@ class Grant(NamedTuple):
     path: str  # real, and for a pattern the folder that holds its matches
     key: str
     layer: Layer | None = None
+    is_pattern: bool = False
 
 
-def stores(host: Host) -> dict[str, list[str]]:
-    """The real paths of each credential store."""
-    moved = tuple(map(host.env.get, locations.STORE_VARIABLES))
-    return host.disk.once(("stores", moved, host.homes, host.key_files), lambda: _stores(host))
-
-
-def _stores(host: Host) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {}
-    for name, places in locations.CREDENTIAL_STORES.items():
-        spelled = []
-        for place in places:
-            start, _, rest = place.partition("/")
-            bases = [host.home, *host.homes] if start == "~" else host.env.get(start[1:], "").split(os.pathsep)
-            spelled += [os.path.join(base, rest).rstrip("/") for base in bases if base and base != os.devnull]
-        absolute = (
-            path if path.startswith("/") else paths.absolute(path, host.home, host.project.cwd) for path in spelled
-        )
-        found[name] = list(dict.fromkeys(map(host.disk.real, absolute)))
-    found["the model's key"] = [host.disk.real(file) for file in host.key_files]
-    found["sbx-claude's state"] = [host.disk.real(host.folders.state), host.disk.real(host.folders.cache)]
-    return found
-
-
-def _resolve(launch: Launch, path: str, root: str) -> str:
+def _grant(launch: Launch, access: keys.Paths, path: str, root: str, key: str, layer: Layer | None = None) -> Grant:
     path = paths.absolute(path, launch.host.home, root)
-    if paths.is_glob(path) and not launch.host.disk.exists(path):
+    if is_pattern := paths.is_glob(path) and not launch.host.disk.exists(path):
         # Brackets in the project's own path are not a pattern.
         inside = paths.within(path, launch.host.project.root)
         path = max(paths.fixed_part(path), launch.host.project.root if inside else "/", key=len)
-    return launch.host.disk.real(path)
+    return Grant(access, launch.host.disk.real(path), key, layer, is_pattern)
 
 
 def listed(launch: Launch, what: keys.Paths) -> Iterator[tuple[str, str, Layer]]:
@@ -64,7 +41,7 @@ def _from_edit_rules(launch: Launch, layer: Layer) -> tuple[list[Grant], list[Gr
     rules = shapes.lookup(layer.data, key)
     patterns = (rule_pattern(rule, "Edit") for rule in (rules if isinstance(rules, list) else ()))
     spelled = (rule_path(pattern, layer.root, host.home, host.project.cwd) for pattern in patterns if pattern)
-    found = [Grant("write", _resolve(launch, path, "/"), key, layer) for path in spelled]
+    found = [_grant(launch, "write", path, "/", key, layer) for path in spelled]
     return [grant for grant in found if not paths.within(grant.path, host.project.root)], found
 
 
@@ -75,45 +52,60 @@ def grants(launch: Launch, every_rule: bool = False) -> Iterator[Grant]:
     if project.outer_git_dir:
         yield Grant("work", project.outer_git_dir, "git directory")
     for folder in launch.args.values("--add-dir"):
-        yield Grant("work", _resolve(launch, folder, project.cwd), "--add-dir")
+        yield _grant(launch, "work", folder, project.cwd, "--add-dir")
     for folder, key, layer in listed(launch, "work"):
-        yield Grant("work", _resolve(launch, folder, project.cwd), key, layer)
+        yield _grant(launch, "work", folder, project.cwd, key, layer)
     for access in ("write", "read"):
         for path, key, layer in listed(launch, access):
             if layer.scope != "route":
-                yield Grant(access, _resolve(launch, path, layer.root), key, layer)
+                yield _grant(launch, access, path, layer.root, key, layer)
+    for path, source in () if launch.host.is_guest else launch.config.profile.entries("read"):
+        yield _grant(
+            launch, "read", path, project.root, "read", Layer("profile", source.file, {}, by_root=source.by_root)
+        )
     for _, layer in launch.settings.everywhere("permissions.allow"):
         if not launch.settings.ignores(layer, "sandbox.filesystem.allowWrite"):
             outside, every = launch.host.disk.once_for(layer, lambda layer: _from_edit_rules(launch, layer))
             yield from every if every_rule else outside
 
 
-def read_denies(launch: Launch, scopes: tuple[str, ...] | None = None) -> Iterator[str]:
+def writable(launch: Launch) -> frozenset[str]:
+    return frozenset([launch.host.disk.real(launch.host.temp), *(g.path for g in grants(launch) if g.access != "read")])
+
+
+def _denied_in(launch: Launch, layer: Layer) -> list[str]:
+    host, alone = launch.host, launch._replace(settings=Settings([layer], None))
+    if layer.scope == "route":  # ours are real already
+        return [path for path, *_ in listed(alone, "hide")]
+    spelled = [paths.absolute(path, host.home, layer.root) for path, *_ in listed(alone, "hide")]
+    patterns = (rule_pattern(rule, "Read") for rule, _ in alone.settings.entries("permissions.deny"))
+    spelled += [rule_path(pattern, layer.root, host.home, host.project.cwd) for pattern in patterns if pattern]
+    return [host.disk.real(path.removesuffix("/**") or "/") for path in spelled]
+
+
+def denials(launch: Launch) -> Iterator[tuple[str, Layer]]:
     """The paths and patterns that settings close to reading, made absolute."""
-    host = launch.host
-    spelled = [(paths.absolute(path, host.home, layer.root), layer) for path, _, layer in listed(launch, "hide")]
-    for rule, layer in launch.settings.entries("permissions.deny"):
-        if pattern := rule_pattern(rule, "Read"):
-            spelled.append((rule_path(pattern, layer.root, host.home, host.project.cwd), layer))
-    for path, layer in spelled:
-        if scopes is None or layer.scope in scopes:
-            yield host.disk.real(path.removesuffix("/**") or "/")
+    for layer in launch.settings.layers:
+        for path in launch.host.disk.once_for(layer, lambda layer: _denied_in(launch, layer)):
+            yield path, layer
+
+
+def read_denies(launch: Launch) -> frozenset[str]:
+    """Those that are in force."""
+    return frozenset(path for path, layer in denials(launch) if not layer.rejected)
 
 
 def visible_stores(launch: Launch) -> Iterator[tuple[str, str]]:
-    """The stores that exist and that no setting hides, by name and path. Claude Code takes `a[1]` for a pattern."""
-    closed, disk = set(read_denies(launch)), launch.host.disk
-    for name, places in stores(launch.host).items():
-        for path in places:
-            hidden = not paths.is_glob(path) and not closed.isdisjoint(paths.lineage(path))
-            if not hidden and disk.exists(path):
-                yield name, path
-
-
-def key_is_visible(launch: Launch) -> bool:
-    entries = launch.settings.entries(keys.HIDDEN_VARIABLES)
-    hidden = [entry.get("name") for entry, layer in entries if not layer.rejected and entry.get("mode") == "deny"]
-    return not launch.scrubbed and any(launch.variable(name)[0] for name in variables.MODEL_KEYS if name not in hidden)
+    """The stores that exist and are not hidden, by name and path. Claude Code takes `a[1]` for a pattern."""
+    closed = read_denies(launch)
+    shown = {path for path, _, layer in listed(launch, "read") if layer.scope == "route"}
+    for name, path in stores.present(launch.host):
+        nearest = next(
+            (each for each in paths.lineage(path) if each in shown or (each in closed and not paths.is_glob(each))),
+            None,
+        )
+        if nearest is None or nearest in shown:
+            yield name, path
 
 
 def loosened(launch: Launch) -> Iterator[tuple[str, Any, Layer | None]]:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Hashable
 
-from launcher.base.files import Table
+from launcher.base.files import Table, peek
 from launcher.base.lean_typing import Any, Literal, NamedTuple, TypeVar
 from launcher.base.names import Platform
 from launcher.base.paths import Folders, within
@@ -11,6 +11,7 @@ from launcher.claude.settings import Layer
 from launcher.claude.versions import Version
 
 T = TypeVar("T")
+V = TypeVar("V")
 
 
 class Disk:
@@ -27,9 +28,9 @@ class Disk:
         found: T = self._kept[key]
         return found
 
-    def once_for(self, layer: Layer, compute: Callable[[Layer], T]) -> T:
-        """For a function of one file's settings. The layer is kept too, so that the id of its data stays its own."""
-        return self.once((compute.__qualname__, id(layer.data), layer.scope), lambda: (layer, compute(layer)))[1]
+    def once_for(self, given: V, compute: Callable[[V], T]) -> T:
+        """For a function of one value that never changes, such as a layer. It is kept too, so that its id stays its own."""
+        return self.once((compute.__qualname__, id(given)), lambda: (given, compute(given)))[1]
 
     def real(self, path: str) -> str:
         """An absolute path with its links resolved."""
@@ -47,8 +48,27 @@ class Disk:
             return self.once(
                 ("entries", folder), lambda: [f"{folder.rstrip('/')}/{n}" for n in sorted(os.listdir(folder))]
             )
-        except OSError:
+        except (OSError, ValueError):
             return None
+
+    def links(self, folder: str) -> list[str]:
+        """The entries that are links."""
+        try:
+            with os.scandir(folder) as entries:
+                return [entry.path for entry in entries if entry.is_symlink()]
+        except (OSError, ValueError):
+            return []
+
+    def target(self, link: str) -> str | None:
+        """Where a link leads in one step."""
+        return (
+            os.path.normpath(os.path.join(self.real(os.path.dirname(link)), os.readlink(link)))
+            if os.path.islink(link)
+            else None
+        )
+
+    def text(self, path: str) -> str:
+        return self.once(("text", path), lambda: os.fsdecode(peek(path)))
 
     def exists(self, path: str) -> bool:
         return os.path.exists(path)
@@ -117,7 +137,9 @@ class Host(NamedTuple):
     disk: Disk
     layers: tuple[Layer, ...] = ()  # every scope but the route's
     homes: tuple[str, ...] = ()  # the account's home folder, where it is not $HOME
-    key_files: tuple[str, ...] = ()  # files that hold the model's key
+    key_files: tuple[str, ...] = ()  # files that hold the model's key, or a secret of the environment
+    moved: tuple[tuple[str, str], ...] = ()  # each value that any profile or settings file gives a variable of `MOVES`
+    side_doors: tuple[str, ...] = ()  # other mounts of the home folder, and Windows' own home folders
     temp: str = "/tmp/claude"  # the folder in which the sandbox lets commands write
     windows_policy: bool = False
     engines: tuple[str, ...] = ()  # the installed VM back ends, best first

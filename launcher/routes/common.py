@@ -4,13 +4,15 @@ import os
 from collections.abc import Iterable
 
 from launcher import rules
-from launcher.base import paths
+from launcher.base import paths, shapes
 from launcher.base.files import Table
 from launcher.base.names import RouteName
 from launcher.claude import locations, variables
-from launcher.model.access import grants, stores
+from launcher.model import access, environment
 from launcher.model.launch import COMMAND_ENV, Launch
 from launcher.model.plan import Plan
+from launcher.model.stores import stores
+from launcher.routes import view
 
 
 def strict(places: dict[str, list[str]], opened: list[str], protected: list[str], names: Iterable[str]) -> Table:
@@ -22,28 +24,37 @@ def strict(places: dict[str, list[str]], opened: list[str], protected: list[str]
     return {"filesystem": filesystem, "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in names]}}
 
 
-def sandboxed(launch: Launch) -> Launch:
+def _protected(launch: Launch) -> list[str]:
     host, project = launch.host, launch.host.project
     protected = [host.disk.real(os.path.join(host.home, path)) for path in locations.DEFAULT_WRITABLE]
-    writable = [grant.path for grant in grants(launch) if grant.access != "read"]
     config = host.disk.real(host.folders.config)
-    if any(paths.within(config, folder) for folder in writable):
+    if any(paths.within(config, folder) for folder in access.writable(launch)):
         protected.append(config)
-    # Git needs the top level from a subfolder, and the main checkout's git directory from a linked worktree.
-    needed = [project.root, project.outer_git_dir] if project.outer_git_dir else [project.root]
     if project.common_dir and (project.outer_git_dir or project.cwd != project.root):
         # Older releases protect these only in the start folder.
         protected += [os.path.join(project.common_dir, name) for name in ("hooks", "config")]
     if project.cwd != project.root:
         protected += [os.path.join(project.root, ".claude", name) for name in ("settings.json", "settings.local.json")]
-    names = variables.MODEL_KEYS + (variables.BEDROCK_KEYS if launch.is_on(variables.BEDROCK) else ())
-    sandbox = strict(stores(host), launch.config.profile.reopened, protected, names)
-    sandbox["filesystem"]["allowWrite"] = needed
-    env = {name: value for name, value in launch.config.profile.env.items() if name != variables.CONFIG_DIR}
+    return protected
+
+
+def _sandboxed(launch: Launch) -> Launch:
+    host, project, profile, seen = launch.host, launch.host.project, launch.config.profile, view.of(launch)
+    # Git needs the top level from a subfolder, and the main checkout's git directory from a linked worktree.
+    needed = [project.root, project.outer_git_dir] if project.outer_git_dir else [project.root]
+    sandbox = strict(stores(host), profile.reopened, _protected(launch), environment.to_hide(launch))
+    filesystem = {"allowWrite": needed, "denyRead": seen.hidden, "allowRead": seen.shown}
+    env = {name: value for name, value in profile.env.items() if name != variables.CONFIG_DIR}
     env |= {variables.SCRUB: "0", variables.ENV_FILE: os.path.join(host.session, COMMAND_ENV)}
-    return launch.adding({"sandbox": sandbox, "env": env})
+    return launch.adding({"sandbox": shapes.merge(sandbox, {"filesystem": filesystem}), "env": env})
+
+
+def sandboxed(launch: Launch) -> Launch:
+    """With the settings that every route has. `launch` has none of a route's yet."""
+    return launch.host.disk.once_for(launch, _sandboxed)
 
 
 def plan(launch: Launch, route: RouteName, *obstacles: rules.Rule, flags: tuple[str, ...] = ()) -> Plan:
-    argv = (launch.host.claude.path, *flags, *launch.args.words)
-    return Plan(launch, route, argv, findings=rules.apply(launch, *obstacles))
+    argv, seen = (launch.host.claude.path, *flags, *launch.args.words), view.of(launch)
+    found = (*rules.apply(launch, *obstacles), *view.notes(launch, seen))
+    return Plan(launch, route, argv, findings=found, links=tuple(seen.links))

@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 
 from launcher.base import paths
 from launcher.claude import keys, locations
-from launcher.model.access import grants, read_denies
+from launcher.model import access
 from launcher.model.facts import Host
 from launcher.model.launch import Launch
 
@@ -21,9 +21,8 @@ MAX_BYTES = 80_000  # the mounts must fit in one argument of 128 KiB
 
 def around(launch: Launch) -> "Fence":
     host = launch.host
-    keep = frozenset([host.disk.real(host.temp), *(grant.path for grant in grants(launch) if grant.access != "read")])
     blocked = launch.settings.value(keys.BLOCK_READS) is True
-    given = (keep, frozenset(read_denies(launch)), blocked)
+    given = (access.writable(launch), frozenset(path for path, _ in access.denials(launch)), blocked)
     return host.disk.once(("fence", given, host.config_dir, host.env.get("PATH")), lambda: Fence(host, *given))
 
 
@@ -81,19 +80,28 @@ class Fence:
         else:
             self.deny_write.append(path)
 
+    def _is_closed(self, path: str) -> bool:
+        return path in self._closed or any(fnmatchcase(path, pattern) for pattern in self._patterns)
+
     def _bring_back(self, folder: str) -> None:
+        if self._is_closed(folder):  # whoever hid it says what is seen of it
+            self.allow_read += [path for path in self._keep if paths.within(path, folder)]
+            return
         for entry in self._disk.entries(folder) or ():
             real = self._disk.real(entry)
             if entry in self._above and entry not in self._keep:
                 self._bring_back(entry)
-            elif real in self._closed or any(fnmatchcase(entry, pattern) for pattern in self._patterns):
+            elif self._is_closed(real) or self._is_closed(entry):
                 continue  # a path that is both allowed and denied is readable
             elif real == entry:
                 self.allow_read.append(entry)
             else:
                 self.links.append((entry, real))
                 # Allowing a link mounts its target a second time, without the denials inside it.
-                if real not in self._above and not any(paths.overlap(real, path) for path in self._closed - {folder}):
+                closed = any(map(self._is_closed, paths.lineage(real))) or any(
+                    paths.within(p, real) for p in self._closed
+                )
+                if real not in self._above and not closed:
                     self.allow_read.append(entry)
 
     def _trim(self) -> int:

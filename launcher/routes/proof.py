@@ -5,7 +5,7 @@ from collections.abc import Callable
 from launcher.base.names import PROMISES, Promise
 from launcher.claude import arguments, keys
 from launcher.claude.arguments import ClaudeArgs
-from launcher.model import access
+from launcher.model import access, environment
 from launcher.model.launch import Launch
 from launcher.model.plan import Plan
 
@@ -19,11 +19,25 @@ def _is_strict(launch: Launch) -> bool:
     return launch.host.sandbox.state == "ok" and all(launch.settings.value(k) is keys.KEYS[k].tight for k in switches)
 
 
+def _home_is_hidden(launch: Launch) -> bool:
+    """It is denied whole, or each dot entry is denied or shown by name."""
+    host, closed = launch.host, access.read_denies(launch)
+    if launch.config.profile.home == "open" or host.home in closed:
+        return True
+    judged = closed.union(path for path, *_ in access.listed(launch, "read")).union(host.disk.links(host.home))
+    return judged.issuperset(entry for entry in host.disk.entries(host.home) or () if "/." in entry[len(host.home) :])
+
+
 def _kept(launch: Launch) -> set[Promise]:
     broken = {part for key, *_ in access.loosened(launch) for part in keys.KEYS[key].opens}
-    if any(access.visible_stores(launch)):
+    secrets = environment.secrets(launch) if environment.hides_secrets(launch) else []
+    if (
+        any(access.visible_stores(launch))
+        or not _home_is_hidden(launch)
+        or set(secrets) - set(environment.hidden(launch))
+    ):
         broken.add("credentials")
-    if access.key_is_visible(launch):
+    if environment.key_is_visible(launch):
         broken.add("key")
     return set(PROMISES) - broken
 

@@ -59,7 +59,7 @@ def set_up(launch: Launch) -> Plan:
     built = fence.around(launch)
     filesystem = {"denyWrite": built.deny_write, "denyRead": built.deny_read, "allowRead": built.allow_read}
     plan = common.plan(launch.adding({"sandbox": {"filesystem": filesystem}}), "scrub", *obstacles)
-    return plan._replace(links=tuple(built.links)).adding(*_fence_findings(launch, built))
+    return plan._replace(links=(*plan.links, *built.links)).adding(*_fence_findings(launch, built))
 
 
 def _is_fenced(launch: Launch) -> bool:

@@ -75,9 +75,3 @@ def excluded_commands(launch: Launch) -> Iterator[Finding]:
         if launch.counts(key) and (layer.scope in MANAGED or not only_managed):
             message = f"`{command}` runs outside the sandbox, with no limit on files or network"
             yield Finding("excluded-command", "partial", message, removal(layer, "that entry")).at(layer, key)
-
-
-def key_visible(launch: Launch) -> Iterator[Finding]:
-    if access.key_is_visible(launch):
-        message, fix = "Commands can see the model's API key", "Start the session with sbx-claude."
-        yield Finding("key-visible", "partial", message, fix, key=keys.HIDDEN_VARIABLES, opens=("key",))

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from launcher.base import shapes
+from launcher.base import paths, shapes
 from launcher.base.names import Severity
 from launcher.claude import keys, schema, variables, versions
 from launcher.claude.settings import MANAGED, OURS, REPOSITORY, Layer, repository_domains
+from launcher.model import access, stores
 from launcher.model.findings import ALWAYS, Finding
 from launcher.model.launch import Launch
 from launcher.rules.loosening import removal
@@ -123,12 +124,16 @@ def project_runs_later(launch: Launch) -> Iterator[Finding]:
 
 def store_replaced(launch: Launch) -> Iterator[Finding]:
     """bubblewrap hides a file by mounting over it, and the mount goes with the file. A hidden folder stays hidden."""
-    if launch.host.platform == "linux":
-        message = (
-            "A credential file that is created or replaced while a command runs, as Claude Code's own login can be, "
-            "may be readable by that command"
-        )
-        fix = (
-            "Stop long-running commands before you log in to a tool; the vm route keeps the host's files out of reach."
-        )
+    host, closed = launch.host, access.read_denies(launch)
+    shown = {path for path, *_ in access.listed(launch, "read")} | access.writable(launch)
+
+    def stays_hidden(path: str) -> bool:
+        above = next((folder for folder in paths.lineage(path)[1:] if folder in closed or folder in shown), None)
+        return host.disk.is_folder(path) or (above is not None and above not in shown)
+
+    exposed = [launch.short(path) for _, path in stores.present(host) if path in closed and not stays_hidden(path)]
+    if host.platform == "linux" and (exposed or host.home not in closed):
+        what = ", ".join(exposed[:3]) if host.home in closed else "a credential file directly in the home folder"
+        message = f"If the host creates or replaces {what} while a command runs, that command can read it"
+        fix = 'Stop long-running commands before you log in to a tool. `home = "closed"` ends this for the home folder.'
         yield Finding("store-replaced", "note", message, fix, health="pass")

@@ -8,6 +8,7 @@ from launcher.claude.settings import Layer
 from launcher.config import keys, profiles
 from launcher.config.policy import Policy
 from launcher.config.selection import Config
+from launcher.host.surroundings import WATCHED
 from launcher.model import findings
 from launcher.model.facts import Binary, Disk, Host, Project, Sandbox
 from launcher.routes import planner
@@ -27,23 +28,32 @@ USUAL = (
 
 
 class PaperDisk(Disk):
-    def __init__(self, files=USUAL, links=None, writable=()):
+    def __init__(self, files=USUAL, links=None, writable=(), texts=None):
         super().__init__()
-        self.links, self._writable, self.children = links or {}, writable, {}
-        for path in (*files, *self.links):
+        self._links, self._writable, self._texts, self.children = links or {}, writable, texts or {}, {}
+        for path in (*files, *self._links, *self._texts):
             while path != "/":
                 self.children.setdefault(os.path.dirname(path), set()).add(path)
                 path = os.path.dirname(path)
 
     def real(self, path):
-        link = next((link for link in self.links if paths.within(path, link)), None)
-        return self.real(self.links[link] + path[len(link) :]) if link else path
+        link = next((link for link in self._links if paths.within(path, link)), None)
+        return self.real(self._links[link] + path[len(link) :]) if link else path
 
     def entries(self, folder):
         return sorted(self.children.get(folder, ()))
 
+    def links(self, folder):
+        return [link for link in self._links if os.path.dirname(link) == folder]
+
+    def target(self, link):
+        return self._links.get(link)
+
+    def text(self, path):
+        return self._texts.get(self.real(path), "")
+
     def exists(self, path):
-        return path in self.children.get(os.path.dirname(path), ())
+        return self.real(path) in self.children.get(os.path.dirname(self.real(path)), ())
 
     def is_folder(self, path):
         return path in self.children
@@ -75,7 +85,7 @@ def planned(*args, platform="linux", version="2.1.358", base="default", profile=
         disk=PaperDisk(),
         layers=tuple(Layer(scope, f"{scope}.json", data, PROJECT) for scope, data in (scopes or {}).items()),
     )
-    host = host._replace(**facts)
+    host = host._replace(**{"moved": tuple(pair for pair in host.env.items() if pair[0] in WATCHED), **facts})
     return planner.make(
         host._replace(layers=config.layers(host.layers, host.project.root)), config, arguments.parse(args)
     )

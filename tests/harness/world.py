@@ -215,6 +215,14 @@ class World:
         """The launcher in a terminal, at Claude Code's prompt."""
         return self.terminal("sbx-claude", *args, **options).at_prompt()
 
+    def print(self, script, *args, command="sbx-claude", **options):
+        """Have the model run a script under -p. Returns its output."""
+        word = "please-" + os.urandom(4).hex()
+        self.stub.calls[word], marked = self.script(script)
+        done = self.run(command, *args, "-p", word, "--allowedTools", "Bash", "--permission-mode", "default", **options)
+        assert (done.returncode, done.stdout) == (0, "stub answer\n"), done.stderr
+        return marked.search(self.stub.heard[-1])[1]
+
     def shell(self):
         screen = self.terminal("bash", "--norc", env={"PS1": "shell> "})
         screen.wait("shell>")

@@ -49,16 +49,7 @@ def test_direct_covers_bang_only_before_260(each_build):
 
 
 def test_print_holds_the_agent(each_build):
-    world = each_build
-
-    def through_print(script):
-        command, marked = world.script(script)
-        world.stub.calls["go-on"] = command
-        done = world.launch("-p", "go-on", "--allowedTools", "Bash", "--permission-mode", "default")
-        assert (done.returncode, done.stdout) == (0, "stub answer\n")
-        return marked.search(world.stub.heard[-1])[1]
-
-    assert reached(world, through_print) == CONTAINED
+    assert reached(each_build, each_build.print) == CONTAINED
 
 
 def test_scrub_closes_agent_view(each_build):

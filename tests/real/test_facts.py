@@ -2,7 +2,6 @@
 
 import json
 import re
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -10,7 +9,7 @@ from launcher.claude import arguments, cli
 from launcher.host import scopes
 from tests.harness import tools
 from tests.harness.probe import CONTAINED, reached
-from tests.harness.world import HOME, SETTINGS, wait_until
+from tests.harness.world import HOME, SETTINGS
 
 SCRUB = {"CLAUDE_CODE_SUBPROCESS_ENV_SCRUB": "1"}
 ON = '"sandbox": {"enabled": true}'
@@ -88,22 +87,6 @@ def test_hiding_a_scrub_root_does_not_fence_it(real):
     assert "home" in reached(
         real, real.terminal("claude", "--settings", json.dumps(hidden), env=SCRUB).at_prompt().bang
     )
-
-
-def test_a_replaced_file_comes_out_of_hiding_and_a_folder_does_not(real, route):
-    real.write("~/.claude/.credentials.json", {"canary": True})
-    script = "touch waiting; until [ -e done ]; do sleep 0.1; done; grep -ls canary ~/.claude/.cred* ~/.ssh/id*; true"
-
-    def replace():
-        wait_until(real.path("waiting").exists, 120)
-        real.sh("sed -i s/x/x/ ~/.claude/.credentials.json ~/.ssh/id_ed25519; touch done")
-
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(replace)
-        assert real.session(*route).bang(script) == f"{HOME}/.claude/.credentials.json\n"
-    plan = real.explain(*route)
-    assert "store-replaced" in [finding["id"] for finding in plan["findings"]]
-    assert f"{HOME}/.claude.json" in plan["settings"]["sandbox"]["filesystem"]["denyRead"]
 
 
 def test_agent_view_and_exec_are_uncontained(real):

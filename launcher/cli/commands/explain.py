@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from launcher import routes
-from launcher.base import terminal
+from launcher.base import paths, terminal
 from launcher.base.files import Table
 from launcher.base.masking import masked
 from launcher.base.names import PLATFORMS
@@ -14,9 +14,11 @@ from launcher.cli import gate
 from launcher.cli.commands import Parser, print_json
 from launcher.cli.launch import plan_for
 from launcher.host import gather
-from launcher.model import findings
+from launcher.model import environment, findings
 from launcher.model.access import grants
+from launcher.model.launch import Launch
 from launcher.model.plan import Plan
+from launcher.routes import view
 
 
 def configure(parser: Parser) -> None:
@@ -38,10 +40,23 @@ def as_json(plan: Plan) -> Table:
         "platform": launch.host.platform,
         "reach": {part: part in findings.opened(plan.findings) for part in findings.REACH},
         "findings": [masked(finding.as_json()) | {"source": finding.as_json()["source"]} for finding in plan.findings],
+        "hidden_env": environment.hidden(plan.innermost.launch),
         "argv": masked(list(plan.argv)),
         "env": masked(plan.env),
         "settings": masked(plan.settings),
     }
+
+
+def _readable(launch: Launch) -> str:
+    if launch.host.is_guest:
+        return "the guest's files and its shares"
+    seen, level = view.of(launch), launch.config.profile.home
+    if level == "open" and not launch.settings.value(keys.BLOCK_READS):
+        return "every file of yours but the known credential stores"
+    short = sorted(launch.short(path) for path in seen.shown if paths.within(path, launch.host.home))
+    named = [path for path in short if not seen.shows_ordinary or path.startswith(("~/.", "~/Library/"))]
+    ordinary = "everything whose name has no leading dot, and " * seen.shows_ordinary
+    return f"what lies outside the home folder, and in it {ordinary}{', '.join(named)}"
 
 
 def _reach(plan: Plan) -> Iterator[str]:
@@ -52,6 +67,9 @@ def _reach(plan: Plan) -> Iterator[str]:
         domains = dict.fromkeys(str(domain) for domain, _ in launch.settings.entries(keys.DOMAINS))
         yield f"  can     write in {', '.join(writable)} and temporary folders"
         yield f"  can     reach {', '.join(domains) + ' and ' if domains else ''}hosts that you approve"
+        yield f"  can     read {_readable(launch)}"
+        if hidden := environment.hidden(launch):
+            yield f"  cannot  see {', '.join(hidden)}"
     can = "may" if plan.verdict == "unknown" else "CAN"
     yield from (f"  {can if part in opened else 'cannot':<7} {words}" for part, words in findings.REACH.items())
 

@@ -20,6 +20,8 @@ CANNOT = (
     "Managed settings hold the agent's commands. They cannot enforce:",
     "- containment of `!`, agent view or `--bg --exec`, which needs the launcher's routes",
     "- the route, the warning or refusal, require_verified, arguments or [vm]",
+    "- `home` and `hide_env`, which depend on each user's folders and variables: only the known stores are hidden",
+    "- `read`, `pass_env`, [helpers], [ports] and [tokens]",
     "- the hiding of a store that a variable has moved, or the removal of a list entry that a user adds",
 )
 
@@ -46,7 +48,7 @@ def _unfit(settings: Table) -> Iterator[tuple[str, object, str]]:
 
 def managed_settings(profile: profiles.Profile, always: Table) -> tuple[Table, list[str]]:
     """The settings, and what had to be left out."""
-    places = {name: [p for p in found if p.startswith("~")] for name, found in locations.CREDENTIAL_STORES.items()}
+    places = {name: [f"~/{path}" for path in found] for name, found in locations.CREDENTIAL_STORES.items()}
     places["ours"] = ["~/.local/state/sbx-claude", "~/.cache/sbx-claude"]
     protected = [f"~/{path}" for path in locations.DEFAULT_WRITABLE]
     settings: Table = {"sandbox": common.strict(places, profile.reopened, protected, variables.MODEL_KEYS)}

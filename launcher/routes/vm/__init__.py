@@ -72,6 +72,8 @@ def _inside(launch: Launch, described: Guest) -> Host:
         temp="/tmp/claude",
         windows_policy=False,
         is_guest=True,
+        moved=(),
+        side_doors=(),
     )
 
 
@@ -121,7 +123,7 @@ def _inner_plan(launch: Launch, described: Guest) -> Plan:
         mounted = Layer("profile", "vm.mounts", shapes.nest("sandbox.filesystem.allowWrite", extra))
         host = host._replace(layers=(*host.layers, mounted))
     env = {name: value for name, value in config.profile.env.items() if name != variables.CONFIG_DIR}
-    profile = config.profile._replace(route="background" if attaching else "auto", env=env, vm={})
+    profile = config.profile._replace(route="background" if attaching else "auto", env=env, vm={}, home="open")
     config = config._replace(
         profile=profile, policy=config.policy._replace(allowed_routes=(*auto.ON_THE_HOST, "direct"))
     )

@@ -6,7 +6,7 @@ from launcher.base import paths
 from launcher.base.errors import BadConfig, Refused, Unavailable
 from launcher.base.files import Table
 from launcher.config.repository import FILE_NAME
-from launcher.model.access import stores
+from launcher.model import stores
 from launcher.model.guest import VOLUME, Guest, Mount, name_for
 from launcher.model.launch import Launch
 
@@ -52,9 +52,7 @@ def shares(launch: Launch) -> list[Mount]:
 
 
 def shared_stores(launch: Launch, mounts: tuple[Mount, ...]) -> list[tuple[str, str]]:
-    places = (
-        (name, path) for name, found in stores(launch.host).items() for path in found if launch.host.disk.exists(path)
-    )
+    places = stores.present(launch.host)
     return [(name, path) for name, path in places if any(paths.overlap(path, mount.path) for mount in mounts)]
 
 

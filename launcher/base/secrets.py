@@ -1,0 +1,65 @@
+"""Whether a variable or a line of settings looks secret. Every launch asks, so this compiles no pattern."""
+
+_WORDS = frozenset(
+    "KEY KEYS PASS PW PWD PAT AUTH DSN COOKIE COOKIES CREDENTIAL CREDENTIALS CREDS JWT BEARER PSK".split()
+)
+_ENDINGS = tuple(
+    "TOKEN SECRET SECRETS PASSWORD PASSWD PASSPHRASE APIKEY ACCESSKEY SECRETKEY PRIVATEKEY AUTHKEY".split()
+)
+# A name that ends so tells where a secret is, or how it is used.
+_ABOUT = frozenset(
+    "FILE DIR PATH HOME SOCK URL URI HOST NAME USER TYPE MODE METHOD COMMAND HELPER PROVIDER PROVIDERS MS".split()
+)
+_NAMES = ("BW_SESSION", "OP_SESSION_", "SSHPASS", "OTEL_EXPORTER_OTLP_HEADERS")
+_NOT_NAMES = ("PWD", "GIT_CONFIG_KEY_", "STARSHIP_SESSION_KEY")
+_SWITCHES = ("", "0", "1", "true", "false", "yes", "no", "on", "off")
+_PREFIXES = tuple(
+    "sk-ant- sk-proj- sk_live_ ghp_ gho_ ghu_ ghs_ github_pat_ glpat- xoxb- xoxp- pypi-Ag AKIA eyJhbG".split()
+)
+_PHRASES = ("private key-----", "authorization:", "password=", "token=", "secret=", "accountkey=", "sig=")
+
+
+def _words(name: str) -> list[str]:
+    return name.upper().replace("-", "_").replace(".", "_").split("_")
+
+
+def _names_one(words: list[str]) -> bool:
+    return any(word in _WORDS or word.endswith(_ENDINGS) for word in words)
+
+
+def is_secret_name(name: str) -> bool:
+    words = _words(name)
+    named = "WEBHOOK" in words or name.startswith(_NAMES) or (words[-1] not in _ABOUT and _names_one(words))
+    return named and not name.startswith(_NOT_NAMES)
+
+
+def names_secret_file(name: str) -> bool:
+    words = _words(name)
+    return words[-1] in ("FILE", "PATH") and _names_one(words)
+
+
+def is_secret_value(text: str) -> bool:
+    """A URL with a password, a well-known kind of token, or a connection string."""
+    logins = (rest.partition("/")[0].rpartition("@")[0] for rest in text.split("://")[1:])
+    if any(login.partition(":")[2][:1] not in ("", "$") or len(login) >= 32 for login in logins):
+        return True
+    if len(text) < 12:
+        return False
+    lower = text.lower()
+    tokens = (text.partition(prefix)[2][:12] for prefix in _PREFIXES if prefix in text)
+    return any(len(rest) == 12 and rest.replace("-", "").replace("_", "").isalnum() for rest in tokens) or any(
+        lower.partition(phrase)[2].lstrip("\"' \n")[:1].isalnum() for phrase in _PHRASES if phrase in lower
+    )
+
+
+def looks_secret(name: str, value: str) -> bool:
+    return value.lower() not in _SWITCHES and (is_secret_name(name) or is_secret_value(value))
+
+
+def is_secret_line(line: str) -> bool:
+    """`name = value` in a settings file or a shell script. A value that is looked up elsewhere is no secret."""
+    name, _, value = line.partition("=")
+    value = value.strip("\"' \t\r")
+    literal = not value.startswith(("$", "`", "!", "~", "{{")) and len(value) >= 6
+    named = literal and is_secret_name(name.strip().rpartition(" ")[2].strip("\"'"))
+    return named or is_secret_value(line)
