@@ -1,12 +1,10 @@
-"""The files and folders that Claude Code creates so that it has something to make read-only.
+"""The files and folders that Claude Code creates so that it has something to make read-only."""
 
-A folder stands after what it holds, in the order of removal.
-"""
-
-# Made at start-up under the scrub variable, and left behind.
-SCRUB_PROJECT = """package.json package-lock.json yarn.lock pnpm-lock.yaml bunfig.toml .npmrc .yarnrc .yarnrc.yml
+# Read-only under the scrub variable. Those that are absent are made at start-up, and left behind.
+SCRUB_READ_ONLY = """package.json package-lock.json yarn.lock pnpm-lock.yaml bunfig.toml .npmrc .yarnrc .yarnrc.yml
     .gitmodules .env .env.local .env.development .env.development.local .env.test .env.test.local .env.production
-    .env.production.local scripts .github node_modules/.bin node_modules""".split()
+    .env.production.local scripts .github node_modules/.bin""".split()
+SCRUB_PROJECT = [*SCRUB_READ_ONLY, "node_modules"]
 SCRUB_HOME = """.bash_aliases .bash_profile .bashrc .bunfig.toml .gitconfig .netrc .npmrc .profile .yarnrc .yarnrc.yml
     .zshrc .pip bin .config/anthropic .config/gh .config/git .config/glab-cli .config/pip .config
     .local/state/gh""".split()

@@ -8,7 +8,7 @@ from launcher.base.names import RouteName
 from launcher.model import findings
 from launcher.model.launch import Launch
 from launcher.model.plan import Plan
-from launcher.routes import common, fence
+from launcher.routes import common, fence, scrub
 
 ON_THE_HOST: tuple[RouteName, ...] = ("scrub", "background")  # those that contain `!`
 Obstacles = Callable[[RouteName], list[findings.Finding]]
@@ -19,8 +19,8 @@ def _against_scrub(launch: Launch) -> Iterator[str]:
         yield f"scrub would turn {mode[0]} mode into manual"
     if launch.args.has("--worktree"):
         yield "Claude Code cannot make a worktree under scrub"
-    if launch.host.project.uses_npm:
-        yield "scrub would make the project's package.json read-only"
+    if work := scrub.in_the_way(launch):
+        yield f"scrub would {work}"
     if launch.settings.value("sandbox.filesystem.allowManagedReadPathsOnly") is True:
         yield "managed settings would leave scrub's fence hiding the whole home folder"
     if fence.around(common.sandboxed(launch)).is_large:

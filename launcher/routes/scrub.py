@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from launcher.base import paths
 from launcher.base.names import Promise, RouteName
-from launcher.claude import locations, variables
+from launcher.claude import locations, placeholders, variables
 from launcher.model import access
 from launcher.model.findings import ALWAYS, Finding
 from launcher.model.launch import Launch
@@ -39,6 +39,26 @@ def mode_conflict(launch: Launch) -> Iterator[Finding]:
         yield Finding("mode-conflict", "note", message, "Use the background route.", *mode[1:], say=ALWAYS)
 
 
+def in_the_way(launch: Launch) -> str | None:
+    """The work that the variable would stop in this project. Another session's placeholders do not count."""
+    project, disk = launch.host.project, launch.host.disk
+    if not project.git_dir:
+        return "keep `git init`, `npm init` and the like from working in a folder that is no repository"
+    if project.uses_npm:
+        return "make the project's package.json read-only"
+    folders = dict.fromkeys((project.cwd, project.root))
+    for path in (f"{folder}/{name}" for folder in folders for name in placeholders.SCRUB_READ_ONLY):
+        if disk.exists(path) and (disk.entries(path) if disk.is_folder(path) else not disk.is_empty_file(path)):
+            return f"make {path.removeprefix(project.root + '/')} read-only, so that no checkout or pull can change it"
+    return None
+
+
+def read_only(launch: Launch) -> Iterator[Finding]:
+    if launch.kind == "session" and launch.scrubbed and (work := in_the_way(launch)):
+        message = f"The scrub route will {work}"
+        yield Finding("scrub-read-only", "note", message, "Use the background route.", key="route", say=ALWAYS)
+
+
 def _fence_findings(launch: Launch, built: fence.Fence) -> Iterator[Finding]:
     fix = "Use the background route."
     for folder in built.gaps:
@@ -52,7 +72,7 @@ def _fence_findings(launch: Launch, built: fence.Fence) -> Iterator[Finding]:
 
 
 def set_up(launch: Launch) -> Plan:
-    obstacles = (unavailable, prompts.agent_view_open, mode_conflict)
+    obstacles = (unavailable, prompts.agent_view_open, mode_conflict, read_only)
     launch = common.sandboxed(launch).adding(NO_AGENT_VIEW).adding({"env": {variables.SCRUB: "1"}})
     if launch.host.platform != "linux":
         return common.plan(launch, "scrub", *obstacles)

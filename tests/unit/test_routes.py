@@ -5,11 +5,12 @@ import pytest
 from launcher.base import shapes
 from launcher.config.policy import Policy
 from launcher.model.facts import Project, Sandbox
+from launcher.model.findings import ALWAYS
 from tests.harness.facts import HOME, PROJECT, USUAL, PaperDisk, gap_ids, note, planned
 
 SCRUB = "CLAUDE_CODE_SUBPROCESS_ENV_SCRUB"
 NO_BACKGROUND = {"managed": {"disableAgentView": True}}
-NPM = Project(PROJECT, PROJECT, uses_npm=True)
+NPM = Project(PROJECT, PROJECT, f"{PROJECT}/.git", f"{PROJECT}/.git", uses_npm=True)
 CROWDED = PaperDisk([*USUAL, *(f"{HOME}/{n}" for n in range(1000))])
 MISSING = Sandbox("missing", "socat is not installed", "Install it.")
 
@@ -69,6 +70,26 @@ def test_falling_to_direct_names_what_is_in_the_way():
 
 def test_a_forced_scrub_names_the_conflict():
     assert note(planned("--permission-mode", "auto", base="scrub"), "mode-conflict").key == "--permission-mode"
+
+
+@pytest.mark.parametrize(
+    "path",
+    [".github/workflows/ci.yml", "scripts/build", ".gitmodules", ".env.local", "yarn.lock", "node_modules/.bin/x"],
+)
+@pytest.mark.parametrize("start", [PROJECT, f"{PROJECT}/sub"])
+def test_auto_avoids_scrub_where_it_would_make_something_read_only(path, start):
+    project = Project(start, PROJECT, f"{PROJECT}/.git", f"{PROJECT}/.git")
+    facts = {"disk": PaperDisk([*USUAL, f"{PROJECT}/{path}"]), "project": project}
+    assert planned(**facts).route == "background"
+    warning = note(planned(base="scrub", **facts), "scrub-read-only")
+    assert path.partition("/")[0] in warning.message and warning.say == ALWAYS
+
+
+def test_auto_takes_scrub_only_in_a_repository():
+    outside = Project(PROJECT, PROJECT)
+    assert planned(project=outside).route == "background"
+    assert "git init" in note(planned(base="scrub", project=outside), "scrub-read-only").message
+    assert "scrub-read-only" not in [finding.id for finding in planned().findings]
 
 
 def test_a_supervisor_never_inherits_our_verdict():
