@@ -44,6 +44,12 @@ def _git_dirs(root: str) -> tuple[str, str] | tuple[None, None]:
     return None, None
 
 
+def linked_trees(common_dir: str) -> list[str]:
+    folder = os.path.join(common_dir, "worktrees")
+    markers = (_pointer(os.path.join(folder, name, "gitdir")) for name in files.names(folder))
+    return [os.path.dirname(marker) for marker in markers if marker]
+
+
 def _uses_npm(cwd: str, root: str, git_dir: str | None) -> bool:
     for folder in {cwd, root}:
         with suppress(OSError):

@@ -4,7 +4,7 @@ import os
 import select
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from launcher.base import files, process
 from launcher.host import jobs
@@ -13,6 +13,7 @@ from launcher.run import traces
 from launcher.state import ledger
 from launcher.state.ledger import Record
 
+TICK_SECONDS = 0.2
 GRACE_SECONDS = 7 * 86400  # a folder with a damaged record may still serve a session
 
 _watchers: list[int] = []
@@ -53,12 +54,13 @@ def _end(record: Record) -> None:
 
 
 def remove_traces(record: Record, live: list[Record]) -> None:
+    from launcher.run import excludes
+
+    excludes.Lines(record).write([])
     for exclude, blocks in record.excludes.items():
         if not any(exclude in other.excludes for other in live):
-            traces.remove_blocks(exclude, blocks)
-    in_use = {path for other in live for path in other.claims}
-    for path in sorted(set(record.claims) - in_use, reverse=True):  # what a folder holds sorts after it
-        traces.remove_placeholder(path)
+            excludes.remove_scrubs(exclude, blocks)
+    traces.remove_placeholders(set(record.claims) - {path for other in live for path in other.claims})
 
 
 def finish(record: Record) -> None:
@@ -97,12 +99,35 @@ def _is_old(folder: str) -> bool:
     return time.time() - os.path.getmtime(folder) > GRACE_SECONDS
 
 
-def _wait_for(pid: int, birth: str) -> None:
-    with suppress(OSError):  # an old kernel has no pidfd, and the loop below does the waiting
+def _ticks(pid: int, birth: str) -> Iterator[None]:
+    """Until that process has ended."""
+    ended = []
+    with suppress(OSError):  # an old kernel has no pidfd, which only makes the end less prompt
         if hasattr(os, "pidfd_open"):
-            select.select([os.pidfd_open(pid)], [], [])
+            ended.append(os.pidfd_open(pid))
     while process.birth(pid) == birth:
-        time.sleep(0.25)
+        yield
+        select.select(ended, [], [], TICK_SECONDS)
+
+
+def _attend(state: str, pid: int, birth: str) -> None:
+    """While that process lives, hold its session, and keep its placeholders from the host's git."""
+    from launcher.run import excludes
+
+    own = [record for record in ledger.records(state) if (record.pid, record.birth) == (pid, birth)]
+    hidden = [excludes.Lines(record) for record in own if record.claims]
+    with ExitStack() as stack:
+        for record in own:
+            with suppress(OSError):
+                stack.callback(os.close, record.hold())
+        for _ in _ticks(pid, birth):
+            for lines in hidden:
+                if (names := lines.outdated()) is not None:
+                    with suppress(OSError), ledger.locked(state):
+                        lines.write(names)
+    for lines in hidden:  # nothing would keep them current for a session that runs on
+        with suppress(OSError), ledger.locked(state):
+            lines.write([])
 
 
 def _fork_watcher(state: str, detach: bool, unsaved: Record | None = None) -> int:
@@ -118,7 +143,7 @@ def _fork_watcher(state: str, detach: bool, unsaved: Record | None = None) -> in
             for descriptor in (0, 1, 2):
                 os.dup2(nowhere, descriptor)
             os.closerange(3, max(map(int, os.listdir("/dev/fd"))) + 1)
-            _wait_for(pid, birth)
+            _attend(state, pid, birth)
             tidy(state)
             if unsaved:
                 remove_traces(unsaved, ledger.records(state))

@@ -1,7 +1,6 @@
-"""Claude Code's placeholders and git exclude lines: noting what was there before, and removing the rest."""
+"""Claude Code's placeholders: noting what was there before, and removing the rest."""
 
 import os
-import re
 import stat
 from contextlib import suppress
 
@@ -24,21 +23,24 @@ _WRITABLE = {
 
 
 def candidates(host: Host, scrubbed: bool, in_guest: bool) -> list[str]:
-    """Where a placeholder may appear, each folder after what it holds."""
+    """Where a placeholder may appear."""
     project = host.project
     if host.platform != "linux" and not in_guest:
         return []
     names = (placeholders.SCRUB_PROJECT if scrubbed else []) + placeholders.SANDBOX_PROJECT
     places = [(folder, names) for folder in project.folders]
     places += [(folder, placeholders.SANDBOX_GIT) for folder in (project.git_dir, project.common_dir) if folder]
+    above = (folder for folder in paths.lineage(project.cwd) if folder not in ("/", project.cwd))
+    places += [
+        (folder, [".mcp.json"] if folder == host.home else [".mcp.json", ".claude"])
+        for folder in above
+        if (scrubbed and not in_guest) or paths.within(folder, project.root)
+    ]
     found: list[str] = []
     if scrubbed and not in_guest:
         search = [each for each in host.env.get("PATH", "").split(os.pathsep) if paths.within(each, host.home)]
         in_home = [*locations.DEFAULT_WRITABLE, *placeholders.SCRUB_HOME, *placeholders.SCRUB_HOME_MOUNTS]
         places.append((host.home, [*(os.path.relpath(each, host.home) for each in search), *in_home]))
-        folder = project.cwd
-        while (folder := os.path.dirname(folder)) != "/":
-            places.append((folder, [".mcp.json"] if folder == host.home else [".mcp.json", ".claude"]))
         found += placeholders.SCRUB_OTHER
     found += [f"{folder}/{name}" for folder, inside in places for name in inside]
     return list(dict.fromkeys(found))
@@ -57,37 +59,38 @@ def count_blocks(exclude: str) -> int:
     return files.peek(exclude).count(placeholders.EXCLUDE_HEADING)
 
 
-def _redirected(path: str) -> bool:
-    """Whether a link has appeared on the way to a path that was real at launch."""
-    return os.path.realpath(path) != path
-
-
-def remove_blocks(exclude: str, keep: int) -> None:
-    lines = b"|".join(re.escape(name.encode()) for name in placeholders.SCRUB_PROJECT)
-    content = files.peek(exclude)
-    blocks = list(re.finditer(rb"\n?" + placeholders.EXCLUDE_HEADING + rb"\n(?:/(?:" + lines + rb")\n)*", content))
-    if len(blocks) > keep and not _redirected(exclude):
-        for block in reversed(blocks[keep:]):
-            before, after = content[: block.start()], content[block.end() :]
-            content = before + (b"\n" if before[-1:] not in b"\n" and after else b"") + after
-        files.rewrite(exclude, content)
-
-
 def _has_claudes_content(path: str) -> bool:
+    if not (known := placeholders.CONTENT.get(os.path.basename(path))):
+        return False
     from hashlib import sha256
 
-    return sha256(files.peek(path)).hexdigest()[:32] in placeholders.CONTENT.get(os.path.basename(path), ())
+    return sha256(files.peek(path)).hexdigest()[:32] in known
 
 
-def remove_placeholder(path: str) -> None:
-    """Remove it only if it is still as Claude Code made it."""
+def is_real(path: str) -> bool:
+    """Whether something is there that is not as Claude Code makes it."""
     name = os.path.basename(path)
-    with suppress(OSError, ValueError):
+    try:
         info = os.lstat(path)
-        if stat.S_ISDIR(info.st_mode):
-            if name not in _NEVER_FOLDERS and not _redirected(path):
+    except (OSError, ValueError):
+        return False
+    if stat.S_ISDIR(info.st_mode):
+        return name in _NEVER_FOLDERS or bool(files.names(path))
+    untouched = name in _WRITABLE or not info.st_mode & 0o222
+    return not (stat.S_ISREG(info.st_mode) and (_has_claudes_content(path) if info.st_size else untouched))
+
+
+def remove_placeholders(claims: set[str]) -> None:
+    """An empty file that git tracks has come with a checkout, and stays."""
+    from launcher.host import git_index
+
+    is_tracked = git_index.tracker()
+    for path in sorted(claims, reverse=True):  # what a folder holds sorts after it
+        with suppress(OSError, ValueError):
+            # Each was a real path at launch, so a link on the way has appeared since.
+            if not os.path.lexists(path) or is_real(path) or os.path.realpath(path) != path:
+                continue
+            if os.path.isdir(path):
                 os.rmdir(path)
-        elif stat.S_ISREG(info.st_mode) and not _redirected(path):
-            untouched = name in _WRITABLE or not info.st_mode & 0o222
-            if _has_claudes_content(path) if info.st_size else untouched:
+            elif not is_tracked(path):
                 os.unlink(path)

@@ -4,12 +4,13 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from launcher.base import files, process
 from launcher.base.lean_typing import NamedTuple
 
 RECORD = "record.json"
+WATCHED = "watched"
 LOCK_SECONDS = 5
 
 
@@ -35,7 +36,21 @@ class Record(NamedTuple):
 
     @property
     def running(self) -> bool:
-        return self.machine != os.uname().nodename or process.birth(self.pid) == self.birth
+        """Another name is another machine, or this one before it was renamed. There the watcher's lock tells."""
+        return process.birth(self.pid) == self.birth or (self.machine != os.uname().nodename and not self._abandoned())
+
+    def hold(self) -> int:
+        """Lock the session, which other machines can see, until the descriptor is closed."""
+        descriptor = os.open(os.path.join(self.folder, WATCHED), os.O_RDWR | os.O_CREAT, 0o600)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        os.write(descriptor, b"\n")  # an empty file was never locked, and says nothing
+        return descriptor
+
+    def _abandoned(self) -> bool:
+        with suppress(OSError), open(os.path.join(self.folder, WATCHED), "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            return bool(file.read(1))
+        return False
 
     def save(self) -> None:
         fields = self._asdict()

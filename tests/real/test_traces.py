@@ -1,9 +1,11 @@
 """After the last scrub session, the project and the home folder are as they were."""
 
+import shlex
+
 import pytest
 
 from tests.harness.probe import CONTAINED, reached
-from tests.harness.world import HOME, PROJECT, wait_until
+from tests.harness.world import HOME, PROJECT, UID, wait_until
 
 # Plain `claude` makes these too.
 CLAUDES_OWN = (".claude/", ".cache", ".local", ".config/git", ".npm")
@@ -41,9 +43,9 @@ def test_nothing_is_left(each_build, end):
 
 
 def test_from_a_subfolder(real):
-    real.write("sub/file", "")
+    real.write("sub/deeper/file", "")
     before = snapshot(real)
-    screen = real.session("--profile", "scrub", cwd=f"{PROJECT}/sub")
+    screen = real.session("--profile", "scrub", cwd=f"{PROJECT}/sub/deeper")
     screen.bang("true")
     screen.leave()
     real.wait_until_tidy()
@@ -53,6 +55,7 @@ def test_from_a_subfolder(real):
 def test_the_last_session_tidies(real):
     before = snapshot(real)
     first = real.session("--profile", "scrub")
+    assert real.explain()["route"] == "scrub"  # its placeholders are not taken for the project's files
     second = real.session("--profile", "scrub")
     first.leave()
     wait_until(lambda: len(real.sessions()) == 1)
@@ -64,16 +67,18 @@ def test_the_last_session_tidies(real):
 
 
 def test_what_is_the_users_stays(real):
+    real.sh("git switch -qc other; touch .gitmodules; git add -A; git commit -qm empty; git switch -q main")
     real.write(".env", "")
     screen = real.session("--profile", "scrub")
     screen.bang("true")
+    real.sh("git switch -qf other")
     real.sh("echo {} >package.json; echo 'alias x=y' >>~/.bash_profile; echo /mine >>.git/info/exclude; mkdir .vscode")
     screen.leave()
     real.wait_until_tidy()
     assert (real.read(".env"), real.read("package.json")) == ("", "{}\n")
     assert "alias x=y" in real.read("~/.bash_profile") and real.path(".vscode").is_dir()
     assert real.read(".git/info/exclude").endswith("# *~\n/mine\n")
-    assert not real.path("yarn.lock").exists()
+    assert real.path(".gitmodules").exists() and not real.path("yarn.lock").exists()
 
 
 def test_the_next_launch_tidies_when_the_watcher_was_killed_too(real):
@@ -84,3 +89,44 @@ def test_the_next_launch_tidies_when_the_watcher_was_killed_too(real):
     assert real.path("package.json").exists()
     real.launch("--version")
     assert snapshot(real) == before and not real.sessions()
+
+
+@pytest.mark.parametrize("watcher", ["lives", "killed"])
+def test_a_new_host_name_stops_nothing(real, watcher):
+    def named(name, *argv):
+        """The command in a namespace of its own, in which the machine has that name."""
+        user = ["setpriv", f"--reuid={UID}", f"--regid={UID}", "--clear-groups"]
+        return ["unshare", "--uts", "/bin/sh", "-c", f"hostname {name} && exec {shlex.join([*user, *argv])}"]
+
+    before = snapshot(real)
+    screen = real.terminal(*named("at-home", "sbx-claude", "--profile", "scrub"), root=True).at_prompt()
+    (claude,) = real.processes("^/.*/claude --settings")
+    real.sh(f"nsenter --uts --target {claude} hostname at-work", root=True)
+    real.run(*named("at-work", "sbx-claude", "--version"), root=True)
+    assert real.sessions() and real.path("package.json").exists()
+    if watcher == "killed":
+        real.kill(real.processes("bin/sbx-claude --profile"))
+    screen.leave()
+    if watcher == "killed":
+        real.run(*named("at-work", "sbx-claude", "--version"), root=True)
+    real.wait_until_tidy()
+    assert snapshot(real) == before
+
+
+def test_the_hosts_git_sees_no_placeholder_and_every_real_file(real, route):
+    real.write("a/b/file", "")
+    real.sh("git add -A; git commit -qm folders")
+    exclude = real.read(".git/info/exclude")
+    screen = real.session(*route, cwd=f"{PROJECT}/a/b")
+    screen.type("sleep 100", bang=True)
+    screen.until(lambda: real.processes("^sleep 100"))
+    assert len(real.sh("git ls-files --others").split()) > 10  # this applies no exclude file
+    assert real.sh("git add -A; git status --short") == ""
+    real.kill(real.processes("^sleep 100"))
+    screen.bang("true")
+
+    real.sh("cd a/b; rm -f .mcp.json .vscode; echo {} >.mcp.json; mkdir .vscode; echo {} >.vscode/tasks.json")
+    wait_until(lambda: real.sh("git status --short").split() == ["??", "a/b/.mcp.json", "??", "a/b/.vscode/"])
+    screen.leave()
+    real.wait_until_tidy()
+    assert real.read(".git/info/exclude") == exclude

@@ -1,0 +1,80 @@
+"""What the clean-up reads and writes in a repository, and whose sessions it takes for ended."""
+
+import os
+import subprocess
+
+import pytest
+
+from launcher.host import git_index
+from launcher.run import excludes
+from launcher.state.ledger import Record
+
+
+def git(folder, *args):
+    subprocess.run(["git", "-C", folder, *args], check=True, capture_output=True, env={"PATH": os.environ["PATH"]})
+
+
+def record(folder, **fields):
+    blank = dict.fromkeys(Record._fields[: -len(Record._field_defaults)], "")
+    return Record(**{**blank, "folder": str(folder), "pid": 2**30, "birth": "1", "claims": [], **fields})
+
+
+@pytest.mark.parametrize("hashes", ["sha1", "sha256"])
+@pytest.mark.parametrize("layout", ["--index-version=2", "--index-version=4", "--split-index"])
+def test_tracked_files_are_known_in_every_kind_of_index(tmp_path, hashes, layout):
+    tracked = [".env", ".env.local", "a" * 200 + "/" + "b" * 200, "sub/package.json", "sub/é", "yarn.lock"]
+    git(tmp_path, "init", f"--object-format={hashes}")
+    for name in tracked:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    git(tmp_path, "add", "--intent-to-add", ".env")  # which has the longer kind of entry
+    git(tmp_path, "add", *tracked[1:])
+    git(tmp_path, "update-index", layout)
+    is_tracked = git_index.tracker()
+    assert [name for name in (*tracked, "package.json", ".env.test") if is_tracked(f"{tmp_path}/{name}")] == tracked
+    (tmp_path / ".git/index").write_bytes(b"DIRC\0\0\0\2\0\0\0\7")
+    assert git_index.tracker()(f"{tmp_path}/package.json")
+
+
+@pytest.fixture
+def lines(tmp_path):
+    git(tmp_path, "init", "app")
+    return excludes.Lines(record(tmp_path / "1", cwd=f"{tmp_path}/app", claims=[f"{tmp_path}/app/[a] b/.mcp.json"]))
+
+
+@pytest.mark.parametrize("before", ["", "*.log", "*.log\n"])
+def test_our_exclude_lines_come_and_go(tmp_path, lines, before):
+    (exclude := tmp_path / "app/.git/info/exclude").write_text(before)
+    lines.write(lines.outdated())
+    git(tmp_path / "app", "check-ignore", "[a] b/.mcp.json")
+    assert lines.outdated() is None
+    lines.write([])
+    assert exclude.read_text() == before
+
+
+def test_a_real_file_in_another_work_tree_is_not_ignored(tmp_path, lines):
+    git(tmp_path / "app", "-c", "user.name=a", "-c", "user.email=a@b", "commit", "--allow-empty", "-m", "start")
+    git(tmp_path / "app", "worktree", "add", "../linked")
+    lines.write(lines.outdated())
+    (tmp_path / "linked/[a] b").mkdir()
+    (tmp_path / "linked/[a] b/.mcp.json").write_text("{}")
+    assert lines.outdated() == []
+
+
+@pytest.mark.parametrize("link", ["info", "info/exclude"])
+def test_a_link_in_place_of_the_exclude_file_is_not_followed(tmp_path, lines, link):
+    (tmp_path / "outside/info").mkdir(parents=True)
+    (outside := tmp_path / "outside/info/exclude").write_text("private\n")
+    (tmp_path / "app/.git" / link).rename(tmp_path / "moved")
+    (tmp_path / "app/.git" / link).symlink_to(tmp_path / "outside" / link)
+    lines.write(lines.outdated())
+    assert outside.read_text() == "private\n" and (tmp_path / "app/.git" / link).is_symlink()
+
+
+def test_a_session_under_another_host_name_has_ended_only_once_its_watcher_has(tmp_path):
+    elsewhere = record(tmp_path, machine="another")
+    assert elsewhere.running  # an older release keeps no lock
+    held = elsewhere.hold()
+    assert elsewhere.running
+    os.close(held)
+    assert not elsewhere.running
