@@ -1,77 +1,92 @@
 """The script that Claude Code runs inside the sandbox before each command, to keep daily work working.
 
 None of this goes in the settings' `env`, which hooks and MCP servers get too: they run outside the sandbox, and must
-not take code from a cache that commands can write.
+not take code from a folder that commands can write. The script's text shows in `ps`, so it holds no secret.
 """
 
 import os
 import zlib
-from collections.abc import Iterable
-from shlex import join, quote
+from collections.abc import Iterable, Iterator
 
 from launcher.base import paths
 from launcher.claude import variables
+from launcher.host import tool_settings
+from launcher.model import access
 from launcher.model.launch import Launch
 
 CACHES = {
     "XDG_CACHE_HOME": "xdg",
+    "PRE_COMMIT_HOME": "xdg/pre-commit",
     "npm_config_cache": "npm",
     "PIP_CACHE_DIR": "pip",
     "UV_CACHE_DIR": "uv",
     "YARN_CACHE_FOLDER": "yarn",
     "GOCACHE": "go",
 }
-
-# Lists for git the placeholders of this very command: devices, and what was absent at launch and is still empty.
-# So a file that becomes real during the session is committed. Arguments: output, top level, start folder, absent paths.
-_LIST_PLACEHOLDERS = r"""
-out=$1 top=$2 start=$3; shift 3
-list() { case $1 in "$top"/*) printf '%s\n' "${1#"$top"}";; esac; }
-{
-  cat "$(git config --path core.excludesFile || echo "${XDG_CONFIG_HOME:-$HOME/.config}/git/ignore")"; echo
-  {
-    for dir in "$top" "$start" "$PWD"; do
-      for path in "$dir"/.[!.]* "$dir"/.claude/* "$dir/scripts"; do [ -c "$path" ] && list "$path"; done
-    done
-    for path; do
-      if [ -d "$path" ]; then
-        for entry in "$path"/* "$path"/.[!.]*; do [ -f "$entry" ] || [ -L "$entry" ] && continue 2; done
-        for entry in "$path"/*/* "$path"/.[!.]*/*; do [ -e "$entry" ] && continue 2; done
-        list "$path"
-      elif [ -f "$path" ] && [ ! -s "$path" ] && [ ! -w "$path" ]; then list "$path"; fi
-    done
-  } | sed 's/[][*?\\ ]/\\&/g'
-} >"$out.$$" && mv -f "$out.$$" "$out"
-"""
+MAVEN_SETTINGS = "<settings>{}<proxies>{}</proxies></settings>"
+MAVEN_PROXY = (
+    "<proxy><id>sandbox-@</id><protocol>@</protocol><nonProxyHosts>localhost|127.0.0.1</nonProxyHosts>"
+    "<host>${env.CLOUDSDK_PROXY_ADDRESS}</host><port>${env.CLOUDSDK_PROXY_PORT}</port>"
+    "<username>${env.CLOUDSDK_PROXY_USERNAME}</username><password>${env.CLOUDSDK_PROXY_PASSWORD}</password></proxy>"
+)
 
 
-def _git_excludes(launch: Launch, absent: Iterable[str]) -> list[str]:
-    project = launch.host.project
-    inside = [path for path in absent if paths.within(path, project.root) and "/.git/" not in path]
-    out = f'"$_sbx/ignore-{os.path.basename(launch.host.session)}"'
-    return [
-        f"if /bin/sh -c {quote(_LIST_PLACEHOLDERS)} sh {out} {join([project.root, project.cwd, *inside])} 2>/dev/null; then",
-        '  export "GIT_CONFIG_KEY_${GIT_CONFIG_COUNT:=0}=core.excludesFile"',
-        f'  export "GIT_CONFIG_VALUE_$GIT_CONFIG_COUNT="{out}',
-        "  export GIT_CONFIG_COUNT=$((GIT_CONFIG_COUNT + 1))",
-        "fi",
-    ]
+def _quote(text: str) -> str:
+    return "'" + text.replace("'", "'\\''") + "'"
 
 
-def script(launch: Launch, absent: Iterable[str], links: Iterable[tuple[str, str]], stale: Iterable[str] = ()) -> str:
+def _shipped(name: str) -> str:
+    with open(os.path.join(os.path.dirname(__file__), "inside", name), "rb") as file:
+        return file.read().decode()
+
+
+def _caches(launch: Launch) -> Iterator[str]:
+    """One that the user has pointed somewhere writable is left alone."""
+    host = launch.host
+    own = {name: host.disk.real(path) for name in CACHES if os.path.isabs(path := launch.variable(name)[0] or "")}
+    writable = [host.temp, *(grant.path for grant in access.grants(launch) if grant.access != "read")] if own else []
+    for name, folder in CACHES.items():
+        if not (name in own and any(paths.within(own[name], path) for path in writable)):
+            yield f'export {name}="$_sbx/{folder}"'
+
+
+def _use_copy(tool: tool_settings.Tool, original: str) -> str:
+    copy = f'"$_here/{tool.copy}"'
+    uses = [f"export {name}={copy}" for name in tool.variables]
+    if tool.copy.startswith("uv/"):  # UV_CONFIG_FILE would keep uv from reading the project's own settings
+        uses.append('export XDG_CONFIG_DIRS="$_here:${XDG_CONFIG_DIRS:-/etc/xdg}"')
+    if tool.copy.startswith("."):  # no variable names it, but a hidden home folder takes new entries
+        uses.append(f"ln -s {copy} {_quote(original)} 2>/dev/null")
+    return f"[ -s {_quote(original)} ] || {{ {'; '.join(uses)}; }}" if uses else ""
+
+
+def _private_folder(launch: Launch) -> Iterator[str]:
+    """The folder with the scripts of inside/ and the copies of tools' settings, and the variables that lead to it."""
+    host = launch.host
+    copies = list(tool_settings.copies(host.env))
+    texts = {name: _shipped(name) for name in ("shared.sh", "git.sh")}
+    texts |= {tool.copy: text for tool, _, text in copies}
+    proxies = "".join(MAVEN_PROXY.replace("@", protocol) for protocol in ("https", "http"))
+    texts["maven.xml"] = MAVEN_SETTINGS.format(texts.get("maven.xml", ""), proxies)
+    words = " ".join(_quote(word) for word in (host.project.root, *(word for pair in texts.items() for word in pair)))
+    yield f'_sbx="${{TMPDIR:-/tmp}}/sbx-{zlib.crc32(os.fsencode(host.project.root)):08x}"'
+    yield f'_here="$_sbx/{os.path.basename(host.session)[:12]}"'
+    yield f'[ -d "$_here" ] || /bin/sh -c {_quote(_shipped("first.sh"))} sh "$_here" {words} 2>/dev/null'
+    yield _shipped("each.sh")
+    yield from (_use_copy(tool, original) for tool, original, _ in copies)
+    yield from _caches(launch)
+    yield "unset _sbx _here"
+
+
+def script(launch: Launch, _claims: object, links: Iterable[tuple[str, str]], stale: Iterable[str] = ()) -> str:
     """`stale` names variables that a supervisor has and this launch has not."""
     host, lines = launch.host, []
     if names := [name for name in stale if name.isascii() and name.isidentifier()]:
         lines.append(f"unset {' '.join(names)}")
-    lines += [f"[ -e {quote(link)} ] || ln -s {quote(target)} {quote(link)} 2>/dev/null" for link, target in links]
-    lines.append(f'_sbx="${{TMPDIR:-/tmp}}/sbx-{zlib.crc32(os.fsencode(host.project.root)):08x}"')
-    lines.append('[ -d "$_sbx" ] || mkdir -p "$_sbx" 2>/dev/null')
-    # A cache that the user has pointed somewhere writable is left alone.
-    lines += [f'[ -w "${{{name}-}}" ] || export {name}="$_sbx/{folder}"' for name, folder in CACHES.items()]
-    if host.platform == "linux" and host.project.git_dir:
-        lines += _git_excludes(launch, absent)
-    lines.append("unset _sbx")
+    lines += [f"[ -e {_quote(link)} ] || ln -s {_quote(target)} {_quote(link)} 2>/dev/null" for link, target in links]
+    # An excluded command gets this script too, outside the sandbox.
+    lines += ['if [ -n "${SANDBOX_RUNTIME-}" ]; then', *_private_folder(launch), "fi"]
     own = launch.config.profile.env.get(variables.ENV_FILE) or launch.written(variables.ENV_FILE)
     if own and own.isprintable() and not paths.within(own, host.folders.state):
-        lines.append(f"if [ -r {quote(own)} ]; then . {quote(own)}; fi")
+        lines.append(f"if [ -r {_quote(own)} ]; then . {_quote(own)}; fi")
     return "\n".join(lines) + "\n"

@@ -1,11 +1,14 @@
 """What a developer does at `!` all day, on both routes."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
+import uv
 
 from tests.harness import tools
-from tests.harness.world import HOME, PROJECT
+from tests.harness.world import HOME, PROJECT, STATE
 
 GIT = """
 set -e
@@ -20,13 +23,13 @@ git status --short
 def test_git(each_build, route, place):
     world = each_build
     top = f"{HOME}/work/linked" if place.startswith("worktree") else PROJECT
-    world.write("sub/file", "")
+    world.write("sub/two deep/file", "")
     world.sh(f"git add -A; git commit -qm sub; git worktree add -q {HOME}/work/linked")
     world.trust(top)
-    prefix = "sub/" if place.endswith("subfolder") else ""
+    prefix = "sub/two deep/" if place.endswith("subfolder") else ""
     screen = world.session(*route, cwd=f"{top}/{prefix}")
     assert screen.bang(GIT) == ""
-    assert world.sh("git diff --name-only HEAD~2", cwd=top).split() == [f"{prefix}one", f"{prefix}two"]
+    assert world.sh("git diff --name-only HEAD~2", cwd=top).splitlines() == [f"{prefix}one", f"{prefix}two"]
     screen.bang(f"echo x >{PROJECT}/.git/hooks/pre-commit; git config core.fsmonitor evil; true")
     screen.bang(f"mkdir -p {top}/.claude; echo {{}} >{top}/.claude/settings.local.json; true")
     assert not world.path(f"{top}/.claude/settings.local.json").exists()
@@ -57,6 +60,7 @@ def test_tools_under_home_and_their_caches(real, route):
     real.env["PATH"] += f":{HOME}/.cargo/bin"
     real.write("lib/package.json", {"name": "lib", "version": "1.0.0"})
     real.write("~/.cache/hosts-own/file", "")
+    real.write("~/.npmrc", "@team:registry=https://me:canary@npm.example.com/\n//npm.example.com/:_authToken=canary\n")
     hook = {"type": "command", "command": f"env >{HOME}/hook-env"}
     real.settings(user={"hooks": {"SessionStart": [{"hooks": [hook]}]}})
     screen = real.session(*route)
@@ -66,6 +70,9 @@ def test_tools_under_home_and_their_caches(real, route):
     )
     assert not real.path("~/.cache/x").exists() and not real.path("~/.npm/_cacache").exists()
     assert "npm_config_cache" not in real.read("~/hook-env")
+    assert screen.bang("npm config get @team:registry") == "https://npm.example.com/\n"
+    assert "canary" in real.sh("cat ~/.npmrc") and "canary" not in real.sh(f"cat {STATE}/sessions/*/env.sh")
+    assert screen.bang('grep -rs canary ~/.npmrc "$TMPDIR"/sbx-*; true') == ""
 
 
 def test_npm_install_under_the_default_profile(each_build):
@@ -85,3 +92,68 @@ def test_the_users_own_env_file_still_runs(real, route):
         real.session(*route, env={"CLAUDE_ENV_FILE": f"{HOME}/env.sh"}).bang("echo $OWN $SBX_CLAUDE_ROUTE")
         == f"yes {route[1]}\n"
     )
+
+
+COLLEAGUES = """
+git clone -q --bare . .git/origin; git remote add origin "$PWD/.git/origin"
+git clone -q .git/origin ~/colleague; cd ~/colleague
+branch() { git switch -qc "$1" main; eval "$2"; git add -A; git commit -qm "$1"; git push -q origin "$1"; }
+branch theirs 'echo 1 >theirs'
+branch other 'echo 1 >other'
+branch adds 'mkdir -p .claude/commands; echo x >.claude/commands/a.md; git rm -q README'
+branch changes 'echo 2 >.vscode/settings.json; echo 1 >new'
+cd - >/dev/null; git fetch -q; git config alias.co checkout
+cd ~/colleague; git switch -q theirs; echo 2 >theirs; git commit -qam again; git push -q origin theirs
+"""
+
+
+def test_branches(real, route):
+    real.write(".vscode/settings.json", "1\n")
+    real.sh(f"git add -A; git commit -qm editor; {COLLEAGUES}")
+    config, screen = real.read(".git/config"), real.session(*route)
+    works = """set -e; git switch -q --track origin/other; git switch -q theirs; git pull -q; cat theirs
+        git switch -qc mine; echo 1 >mine; git add -A; git commit -qm mine; git push -qu origin mine
+        git commit -q --allow-empty -m more; git push -q; git pull -q --rebase; git status --short"""
+    assert screen.bang(works) == "2\n"
+    assert real.sh("git rev-parse HEAD") == real.sh("git -C .git/origin rev-parse mine")
+
+    stopped = {
+        "git switch adds": ".claude/commands/a.md",
+        "git co changes": ".vscode/settings.json",
+        "git pull -q --no-rebase origin changes": ".vscode/settings.json",
+        "git -C .vscode reset --hard origin/adds": ".claude/commands/a.md",
+        "git worktree add ../linked": ".git/worktrees",
+        "git submodule add ./.git/origin lib": ".git/config",
+        "git remote add second ./.git/origin": ".git/config",
+    }
+    answers = screen.bang("\n".join(f"{command} && echo went on; echo ===" for command in stopped)).split("===\n")
+    for (command, path), answer in zip(stopped.items(), answers[:-1], strict=True):
+        assert re.search(f"sbx-claude: .*{path}", answer) and "sandbox" in answer and "went on" not in answer, command
+    assert real.sh("git status --short; git branch --format='%(HEAD)%(refname:short)'").split() == [
+        *("main", "*mine", "other", "theirs")
+    ]
+    assert "sbx-claude: The sandbox keeps .git/config" in screen.bang("git branch -m renamed; true")
+    assert real.read(".git/config") == config
+
+    # Without our script, git goes halfway.
+    screen.bang("/usr/bin/git -c branch.autoSetupMerge=false switch adds; true")
+    assert real.sh("git status --short") != ""
+
+
+def test_a_new_project_on_the_default_route(real):
+    real.with_node()
+    real.sh("mkdir ~/new")
+    real.trust(folder := f"{HOME}/new")
+    real.write("/srv/bin/uv", Path(uv.find_uv_bin()).read_bytes(), 0o755)
+    start = "git init -q && npm init -y >/dev/null && uv init -q --bare --offline && git add -A && git commit -qm start"
+    assert real.session(cwd=folder).bang(start) == ""
+    assert real.sh("git ls-files", cwd=folder).split() == ["package.json", "pyproject.toml"]
+
+
+def test_a_submodule_and_a_worktree_on_the_default_route(real):
+    real.repository(f"{HOME}/work/lib")
+    real.sh("git -c protocol.file.allow=always submodule -q add ../lib lib; git commit -qm lib")
+    real.session().bang("set -e; cd lib; echo 1 >new; git add -A; git commit -qm new; cd ..; git commit -qam moved")
+    assert real.sh("git status --short; git -C lib show --name-only --format=") == "new\n"
+    assert real.session("--worktree", "mine").bang(GIT) == ""
+    assert real.sh("git diff --name-only HEAD worktree-mine").split() == ["one", "two"]
