@@ -12,13 +12,14 @@ from collections.abc import Callable, Iterator, Mapping
 from launcher.base import files, terminal
 from launcher.base.errors import BadConfig
 from launcher.base.lean_typing import NamedTuple
+from launcher.base.secrets import is_secret_line
 
 MAX_COPY = 8192  # a copy travels in one argument with the command
 _URL = r"://(?:(?:(?!://)\S)*(?<!/)@)?([^\s/?#,|\"']*)([^\s?#,|\"']*)[^\s,|\"']*"
 _TOKEN = r"(?=[\w=+-]*[0-9A-Z])[\w=+]{16}|[0-9a-f-]{32}|[\w-]*[A-Z][\w-]*\d[\w-]{10}"
 
 
-def _public(text: str) -> str:
+def public(text: str) -> str:
     """Each URL without its user, password and query, and without a path that holds something like a token."""
     return re.sub(_URL, lambda url: f"://{url[1]}{'/path-hidden/' if re.search(_TOKEN, url[2]) else url[2]}", text)
 
@@ -31,7 +32,7 @@ def _lines(text: str, keys: set[str], separator: str = "=") -> str:
             key = line.partition(separator)[0].strip()
             keeping = (key.partition(":")[2] if key[:1] == "@" else key.partition(":")[0]).replace("_", "-") in keys
         if keeping or re.fullmatch(r"\[\w+\]\s*", line):
-            kept.append(_public(re.sub(r"\s[#;].*", "", line)) + "\n")
+            kept.append(public(re.sub(r"\s[#;].*", "", line)) + "\n")
     return "".join(kept)
 
 
@@ -44,7 +45,7 @@ def _yaml(text: str, keys: set[str]) -> str:
             depth = len(line) - len(line.lstrip())
             above = [*(each for each in above if each[0] < depth), (depth, number, line)]
             if line.partition(":")[0].strip() in keys and all(each[2].rstrip()[-1] == ":" for each in above[:-1]):
-                kept |= {each[1]: _public(each[2]) + "\n" for each in above}
+                kept |= {each[1]: public(each[2]) + "\n" for each in above}
     return "".join(kept.values())
 
 
@@ -53,7 +54,7 @@ def _toml(text: str, keys: set[str]) -> str:
 
     def pairs(table: files.Table) -> list[str]:
         spelled = {key: spell(key, value) for key, value in table.items()}
-        return [f"{json.dumps(_public(key))} = {value}" for key, value in spelled.items() if value]
+        return [f"{json.dumps(public(key))} = {value}" for key, value in spelled.items() if value]
 
     def spell(key: str, value: object) -> str:
         if isinstance(value, dict):
@@ -62,7 +63,7 @@ def _toml(text: str, keys: set[str]) -> str:
             return f"[{', '.join(items)}]" if (items := [*filter(None, (spell(key, item) for item in value))]) else ""
         if key not in keys and not ("URL" in keys and str(value).startswith("https://")):
             return ""
-        return json.dumps(_public(value) if isinstance(value, str) else value, ensure_ascii=False, default=str)
+        return json.dumps(public(value) if isinstance(value, str) else value, ensure_ascii=False, default=str)
 
     return "".join(pair + "\n" for pair in pairs(tomli.loads(text)))
 
@@ -76,10 +77,19 @@ def _xml(text: str, keys: set[str]) -> str:
         if name and not closing:
             inside.append(name in keys)
         if len(inside) > 1 and all(inside[1:]):
-            kept.append(f"<{closing}{name}>" if name else _public(content.strip()))
+            kept.append(f"<{closing}{name}>" if name else public(content.strip()))
         if closing:
             del inside[-1:]
     return "".join(kept)
+
+
+def _git(text: str, keys: set[str]) -> str:
+    """Git's keys are too many to list, so this drops each line and section that looks secret. Empty if none does."""
+    if not any(map(is_secret_line, text.splitlines())):
+        return ""
+    sections = (part.splitlines() for part in re.split(r"(?m)^(?=\s*\[)", text) if part.strip())
+    lines = (line for part in sections if not is_secret_line(part[0]) for line in part if not is_secret_line(line))
+    return re.sub(r"(?im)^(\s*path\s*=\s*)(?=[\w.])", r"\1~/", "\n".join(lines)) + "\n"
 
 
 class Tool(NamedTuple):
@@ -108,6 +118,7 @@ TOOLS = (
          "GOPROXY GOPRIVATE GONOPROXY GONOSUMDB GOSUMDB GOPATH GOMODCACHE GOTOOLCHAIN", ("GOENV",)),
     Tool("cargo.toml", ("$CARGO_HOME/config.toml", "$HOME/.cargo/config.toml"), _toml,
          "index registry replace-with default directory local-registry git-fetch-with-cli linker rustflags jobs"),
+    Tool("gitconfig", ("$GIT_CONFIG_GLOBAL", "$HOME/.gitconfig", "$HOME/.config/git/config"), _git, "", ("GIT_CONFIG_GLOBAL",)),
     Tool("maven.xml", ("$HOME/.m2/settings.xml",), _xml,
          """mirrors mirror mirrorOf blocked id url layout profiles profile activation activeByDefault activeProfiles
          activeProfile repositories repository pluginRepositories pluginRepository releases snapshots enabled
@@ -134,4 +145,4 @@ def copies(env: Mapping[str, str]) -> Iterator[tuple[Tool, str, str]]:
             except (OSError, ValueError, RecursionError, BadConfig):
                 terminal.say(f"{path} is damaged or too large, so commands go without the registries that it names")
             else:
-                yield tool, path, text
+                yield from [(tool, path, text)] if text or tool.keys else ()

@@ -38,8 +38,9 @@ def may_exist(host: Host, path: str) -> bool:
     return path in top or path[: path.find("/", len(host.home) + 1)] in top
 
 
-def _linked(host: Host, store: str) -> Iterator[str]:
-    """What the links in a store lead to, as a manager of dotfiles leaves them."""
+def _with_links(host: Host, store: str) -> Iterator[str]:
+    """A store, and what the links in it lead to, as a manager of dotfiles leaves them."""
+    yield store
     disk = host.disk
     inside = disk.entries(store) or []
     for folder in (store, *(inside if len(inside) <= SMALL else ())) if inside else ():
@@ -58,7 +59,7 @@ def _stores(host: Host) -> dict[str, list[str]]:
     for name, places in locations.CREDENTIAL_STORES.items():
         real: list[str] = []
         for path in (*spellings(host, places, host.moved), *more.get(name, ())):
-            real += [real_path := host.disk.real(path), *_linked(host, real_path)] if may_exist(host, path) else [path]
+            real += _with_links(host, host.disk.real(path)) if may_exist(host, path) else [path]
         found[name] = list(dict.fromkeys(real))
     found[KEY] = [host.disk.real(file) for file in host.key_files]
     found[OURS] = [host.disk.real(host.folders.state), host.disk.real(host.folders.cache)]

@@ -5,7 +5,7 @@ from functools import cache
 
 from launcher import routes
 from launcher.base.names import RouteName
-from launcher.model import findings
+from launcher.model import environment, findings
 from launcher.model.launch import Launch
 from launcher.model.plan import Plan
 from launcher.routes import common, fence, scrub
@@ -19,6 +19,8 @@ def _against_scrub(launch: Launch) -> Iterator[str]:
         yield f"scrub would turn {mode[0]} mode into manual"
     if launch.args.has("--worktree"):
         yield "Claude Code cannot make a worktree under scrub"
+    if names := environment.passed(launch):
+        yield f"scrub may take {names[0]} away from commands"
     if work := scrub.in_the_way(launch):
         yield f"scrub would {work}"
     if launch.settings.value("sandbox.filesystem.allowManagedReadPathsOnly") is True:

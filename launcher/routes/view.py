@@ -153,6 +153,6 @@ def of(launch: Launch) -> View:
 
 def notes(launch: Launch, view: View) -> Iterator[Finding]:
     for path in view.withheld:
-        message = f"{launch.short(path)} holds something that looks secret, so commands cannot read it"
+        message = f"{launch.short(path)} holds something that looks secret, so commands get at most a copy without that"
         fix = f"Move the secret elsewhere, or run `sbx-claude sbx allow read {launch.short(path)}`."
         yield Finding("settings-withheld", "note", message, fix, path, say=("withheld", path))

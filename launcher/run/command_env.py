@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from launcher.base import paths
 from launcher.claude import variables
 from launcher.host import tool_settings
-from launcher.model import access
+from launcher.model import access, environment
 from launcher.model.launch import Launch
 
 CACHES = {
@@ -23,6 +23,7 @@ CACHES = {
     "YARN_CACHE_FOLDER": "yarn",
     "GOCACHE": "go",
 }
+REGISTRY_WORDS = ("INDEX", "REGISTRY", "GOPROXY")
 MAVEN_SETTINGS = "<settings>{}<proxies>{}</proxies></settings>"
 MAVEN_PROXY = (
     "<proxy><id>sandbox-@</id><protocol>@</protocol><nonProxyHosts>localhost|127.0.0.1</nonProxyHosts>"
@@ -74,6 +75,11 @@ def _private_folder(launch: Launch) -> Iterator[str]:
     yield f'[ -d "$_here" ] || /bin/sh -c {_quote(_shipped("first.sh"))} sh "$_here" {words} 2>/dev/null'
     yield _shipped("each.sh")
     yield from (_use_copy(tool, original) for tool, original, _ in copies)
+    for name in environment.hidden(launch):  # without its registry, a tool would ask the public one
+        if "://" in (value := launch.variable(name)[0] or "") and any(word in name.upper() for word in REGISTRY_WORDS):
+            yield (
+                f"export {name}={_quote(tool_settings.public(value))}" if name.isascii() and name.isidentifier() else ""
+            )
     yield from _caches(launch)
     yield "unset _sbx _here"
 
@@ -83,7 +89,11 @@ def script(launch: Launch, _claims: object, links: Iterable[tuple[str, str]], st
     host, lines = launch.host, []
     if names := [name for name in stale if name.isascii() and name.isidentifier()]:
         lines.append(f"unset {' '.join(names)}")
-    lines += [f"[ -e {_quote(link)} ] || ln -s {_quote(target)} {_quote(link)} 2>/dev/null" for link, target in links]
+    for link, target in links:
+        make = f"ln -s {_quote(target)} {_quote(link)}"
+        lines.append(
+            f"[ -L {_quote(link)} ] || [ -e {_quote(link)} ] || {{ {make} || {{ mkdir -p {_quote(os.path.dirname(link))} && {make}; }}; }} 2>/dev/null"
+        )
     # An excluded command gets this script too, outside the sandbox.
     lines += ['if [ -n "${SANDBOX_RUNTIME-}" ]; then', *_private_folder(launch), "fi"]
     own = launch.config.profile.env.get(variables.ENV_FILE) or launch.written(variables.ENV_FILE)

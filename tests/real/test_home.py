@@ -90,7 +90,8 @@ def test_open_gives_back_all_but_the_known_stores(real, route):
     unlisted, known = lived_in(real)
     real.profile("open", f'extends = "{route[1]}"\nhome = "open"\nhide_env = "never"')
     found = readable(real.session("--profile", "open").bang, unlisted + known)
-    assert found & {*unlisted, *known} == set(unlisted) and "GH_TOKEN" in found
+    in_home = {path for path in unlisted if path.startswith(HOME)}  # the scrub variable hides /run/user by itself
+    assert found >= in_home and found.isdisjoint(known) and "GH_TOKEN" in found
 
 
 def test_closed_with_doors(real):
@@ -139,6 +140,13 @@ def test_a_file_that_is_replaced_under_a_running_command(real, route, home):
         found = real.session("--profile", "mine").bang(script)
     noted = "store-replaced" in [finding["id"] for finding in real.explain("--profile", "mine")["findings"]]
     assert (".credentials.json" in found, bool(found), noted) == (home == "open",) * 3 and ".ssh" not in found
+
+
+def test_git_and_pip_keep_their_settings_without_the_secrets(real):
+    real.write("~/.gitconfig", real.read("~/.gitconfig") + '[url "https://me:canary@example.com/"]\ninsteadOf = x:\n')
+    screen = real.session(env={"PIP_INDEX_URL": "https://me:canary@packages.example.com/simple"})
+    found = screen.bang("git config --global --list; cat ~/.gitconfig 2>/dev/null; echo $PIP_INDEX_URL")
+    assert "canary" not in found and "user.name=Tester" in found and "https://packages.example.com/simple" in found
 
 
 def test_a_dotfiles_repository_is_partial(real):

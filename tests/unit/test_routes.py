@@ -108,7 +108,7 @@ def fence(**facts):
 
 def test_the_fence():
     found = fence()
-    assert found["allowRead"] == [f"{HOME}/.cargo", PROJECT, f"{HOME}/work/other"]
+    assert found["allowRead"] == [f"{HOME}/.cargo/bin", f"{HOME}/.claude/shell-snapshots", PROJECT, f"{HOME}/work"]
     assert {"/opt", "/var", "/home/colleague"} <= set(found["denyWrite"]) and HOME in found["denyRead"]
 
 
@@ -125,7 +125,7 @@ def test_the_fence_where_home_is_a_link():
 def test_a_fence_that_would_not_fit_hides_the_rest_and_keeps_the_tools():
     disk = PaperDisk([*USUAL, f"{HOME}/zz-tools/bin/x", *(f"{HOME}/folder-{n}" for n in range(5000))])
     found = fence(disk=disk, env={"PATH": f"{HOME}/zz-tools/bin"})["allowRead"]
-    assert {PROJECT, f"{HOME}/.cargo", f"{HOME}/zz-tools"} <= set(found) and len(found) < 2000
+    assert {PROJECT, f"{HOME}/.cargo/bin", f"{HOME}/zz-tools"} <= set(found) and len(found) < 2000
 
 
 def test_a_name_that_is_a_pattern_cannot_be_fenced():
