@@ -1,44 +1,88 @@
 """Whether typing `claude` reaches the launcher, and what still goes around it."""
 
 import os
+import pwd
 from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
 
 from launcher import shell
 from launcher.base import files, process
 from launcher.doctor import Check
 from launcher.host import binary
+from launcher.model.facts import Host
 from launcher.model.plan import Plan
+from launcher.shell import shim
 
 EDITORS = {"linux": ".config/{}/User/settings.json", "macos": "Library/Application Support/{}/User/settings.json"}
 WRAPPER = "sbx-claude-wrap"
+QUESTION = "echo sbx-typed; type claude; echo sbx-scripts; /bin/sh -c 'command -v claude'"
 
 
-def alias(plan: Plan) -> Iterator[Check]:
-    """Asks a new interactive shell, since a later line in a start-up file can take the name back."""
+class Answer(NamedTuple):
+    shell: str
+    typed: str  # what `claude` means at its prompt
+    scripted: str | None  # the program that a script started from it would get; None if the shell did not answer
+
+
+def _users_shell(host: Host) -> str:
+    """A fleet agent sets no SHELL, and cron sets its own."""
+    programs = [host.env.get("SHELL", "")]
+    with suppress(KeyError):
+        programs.append(pwd.getpwuid(os.getuid()).pw_shell)
+    known = (program for program in programs if os.path.basename(program) in shell.COMPLETIONS)
+    return next((one for one in known if not process.from_project(one, host.project.root, host.home)), "")
+
+
+def _ask(host: Host, program: str, flags: str) -> Answer:
+    """Asks a new shell, since any later line in a start-up file can take the name back."""
+    env = {**host.env, "HOME": host.home}
+    _, answered, said = process.capture([program, flags, QUESTION], env, 15).text.rpartition("sbx-typed")
+    typed, _, scripted = said.partition("sbx-scripts") if answered else ("", "", "")
+    name = f"`{os.path.basename(program)} {flags}`"
+    return Answer(name, typed.strip(), scripted.strip().partition("\n")[0] if answered else None)
+
+
+def _alias(typed_at: list[Answer]) -> Check:
+    fix = "Run `sbx-claude sbx setup`, and remove any later alias for claude."
+    if not typed_at:
+        return Check("alias", "warn", "Cannot tell what `claude` means: the shell is not bash, zsh or fish", fix)
+    for answer in typed_at:
+        path = answer.typed.partition(" is ")[2].partition("\n")[0]
+        if not (binary.is_ours(path) if path.startswith("/") else "sbx-claude" in answer.typed):
+            meaning = answer.typed.partition("\n")[0] or "the shell does not know it"
+            return Check(
+                "alias", "warn", f"Typing `claude` in {answer.shell} does not reach the launcher: {meaning}", fix
+            )
+    return Check("alias", "pass", "Typing `claude` reaches the launcher")
+
+
+def _bypasses(answers: list[Answer]) -> str:
+    found: dict[str, list[str]] = {}
+    for answer in answers:
+        if answer.scripted is None or (answer.scripted and not binary.is_ours(answer.scripted)):
+            found.setdefault(answer.scripted or "no answer", []).append(answer.shell)
+    return "; ".join(f"{path} from {', '.join(shells)}" for path, shells in found.items())
+
+
+def shells(plan: Plan) -> Iterator[Check]:
     host = plan.launch.host
-    program, fix = host.env.get("SHELL", ""), "Run `sbx-claude sbx setup`, and remove any later alias for claude."
-    borrowed = process.from_project(program, host.project.root, host.home)
-    if os.path.basename(program) not in shell.COMPLETIONS or borrowed:
-        yield Check("alias", "warn", f"Cannot tell what `claude` means in the shell {program or '(unset)'}", fix)
-        return
-    flags = "-lic" if host.platform == "macos" else "-ic"  # a Mac's terminal starts login shells
-    output = process.capture([program, flags, "echo sbx-answer; type claude"], host.env, 15).text
-    answer = output.rpartition("sbx-answer")[2]
-    path = answer.strip().partition(" is ")[2].partition("\n")[0]
-    is_program = path.startswith("/")
-    if binary.is_ours(path) if is_program else "sbx-claude" in answer:
-        yield Check("alias", "pass", "Typing `claude` reaches the launcher")
-    else:
-        meaning = answer.strip().partition("\n")[0] or "the shell does not know it"
-        yield Check("alias", "warn", f"Typing `claude` does not reach the launcher: {meaning}", fix)
-
-
-def scripts(plan: Plan) -> Iterator[Check]:
-    first = next(process.on_path("claude", plan.launch.host.env), None)
-    if first and not binary.is_ours(first):
-        yield Check(
-            "bypass-scripts", "warn", f"Scripts that call `claude` get {first}", "Run `sbx-claude sbx setup --shim`."
-        )
+    own = _users_shell(host)
+    # A Mac's terminal starts login shells. Desktop sessions and jobs start from a login `sh`.
+    typed_in = ("-lic",) if host.platform == "macos" else ("-ic", "-lic")
+    kinds = [*((own, flags) for flags in (*typed_in, "-lc") if own), ("/bin/sh", "-lc")]
+    *users, sh = (_ask(host, *kind) for kind in kinds)
+    yield _alias(users[:-1])
+    fix = "Run `sbx-claude sbx setup --shim` as this user."
+    if any(
+        os.path.exists(f"{folder}/claude") for folder in (shim.SYSTEM_FOLDER, shim.user_folder(host.env, host.home))
+    ):
+        lost = _bypasses(users or [sh])
+        message = f"The shim is not first on PATH: scripts get {lost}" if lost else "The shim is first on PATH"
+        yield Check("shim", "warn" if lost else "pass", message, fix * bool(lost))
+    here = Answer("this process's PATH", "", next(process.on_path("claude", host.env), ""))
+    if lost := _bypasses([*users, sh, here]):
+        yield Check("bypass-scripts", "warn", f"Scripts that call `claude` get {lost}", fix)
     else:
         yield Check("bypass-scripts", "pass", "Scripts that call `claude` do not get around the launcher")
 
@@ -62,4 +106,4 @@ def the_rest(plan: Plan) -> Iterator[Check]:
     yield Check("bypass-other", "pass", message, fix)
 
 
-CHECKS = (alias, scripts, editors, the_rest)
+CHECKS = (shells, editors, the_rest)

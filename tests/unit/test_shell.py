@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from launcher import shell
 from launcher.base import paths
+from launcher.base.errors import BadConfig
 from launcher.cli import complete
-from launcher.shell import startup
+from launcher.shell import blocks, shim, startup
 from tests.conftest import need
 
 QUIET = {"bash": ["bash", "--norc", "-O", "expand_aliases"], "zsh": ["zsh", "-f"], "fish": ["fish", "--no-config"]}
@@ -25,8 +26,9 @@ def test_snippets_survive_any_path(tmp_path_factory, name, folder):
     launcher.parent.mkdir()
     launcher.write_text('#!/bin/sh\n[ "$1" = sbx ] || printf "%s|" "$@"\n')
     launcher.chmod(0o755)
-    (home / "shim").write_bytes(startup.shim_text(str(launcher)))
-    script = startup.lines(name, str(launcher), str(launcher.parent)) + shell.alias(name, str(launcher))
+    (home / "shim").write_bytes(shim.script(str(launcher)))
+    script = shim.path_lines(name, str(launcher.parent)) + startup.alias_line(name, str(launcher))
+    script += shell.alias(name, str(launcher))
     script += "claude 'a b' c\n/bin/sh ./shim d\nsbx-claude e\n"
     done = subprocess.run(
         QUIET[name],
@@ -41,14 +43,37 @@ def test_snippets_survive_any_path(tmp_path_factory, name, folder):
 
 @given(st.none() | st.binary(max_size=20) | st.sampled_from([b"", b"a\r\n", b"a"]))
 def test_setup_is_idempotent_and_undo_restores_every_byte(content):
-    once = startup.with_block(content, "first\n")
-    assert startup.with_block(once, "first\n") == once
-    assert startup.without_block(startup.with_block(once, "second\n")) == content
+    once = blocks.put(content, "first\n")
+    assert blocks.put(once, "first\n") == once
+    assert blocks.removed(blocks.put(once, "second\n")) == content
 
 
 def test_undo_keeps_what_was_added_later():
-    assert startup.without_block(startup.with_block(b"a", "ours\n") + b"b\n") == b"a\nb\n"
-    assert startup.without_block(startup.with_block(None, "ours\n") + b"b\n") == b"b\n"
+    assert blocks.removed(blocks.put(b"a", "ours\n") + b"b\n") == b"a\nb\n"
+    assert blocks.removed(blocks.put(None, "ours\n") + b"b\n") == b"b\n"
+
+
+START, END = b"# >>> sbx-claude >>>\n", b"# <<< sbx-claude <<<\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"a\n" + START + b"ours\nmine\n", "line 2: .* its end marker"),
+        (START + b"ours\nmine\n" + START + b"ours\n" + END, "line 1: .* its end marker"),
+        (START + END + b"ours\n" + END, "line 4: .* its start marker"),
+        (START + END.replace(b"\n", b" mine\n"), "line 1: .* its end marker"),
+    ],
+)
+def test_a_lost_marker_is_named(content, message):
+    with pytest.raises(BadConfig, match=f"rc: {message}"):
+        blocks.check(content, "rc")
+
+
+def test_a_block_that_was_pasted_twice_becomes_one():
+    twice = START + b"old\n" + END + b"mine\n" + (START + b"old\n" + END).replace(b"\n", b"\r\n")
+    blocks.check(twice, "rc")
+    assert (blocks.put(twice, "new\n"), blocks.removed(twice)) == (START + b"new\n" + END + b"mine\n", b"mine\n")
 
 
 @pytest.mark.parametrize(

@@ -2,17 +2,19 @@
 
 import difflib
 import os
+import pwd
+import subprocess
 from argparse import Namespace
 from contextlib import suppress
 from typing import NamedTuple
 
 from launcher import shell
 from launcher.base import files, terminal
-from launcher.base.errors import BadConfig, Misuse
+from launcher.base.errors import BadConfig, Failure, Misuse
 from launcher.cli.commands import Parser
 from launcher.host import gather
 from launcher.host.gather import Workspace
-from launcher.shell import startup
+from launcher.shell import blocks, shim, startup
 from launcher.shell.startup import StartUpFile
 
 
@@ -27,6 +29,7 @@ def configure(parser: Parser) -> None:
     parser.add_argument("--shell", action="append", choices=list(shell.COMPLETIONS), help="by default, those in use")
     parser.add_argument("--shim", action="store_true", help="also put a `claude` on PATH, for scripts")
     parser.add_argument("--system", action="store_true", help="for every user; needs root")
+    parser.add_argument("--all-users", action="store_true", help="also in each account's own files; needs root")
     parser.add_argument("--undo", action="store_true", help="restore the files")
     parser.add_argument("--dry-run", action="store_true", help="only show the change")
 
@@ -54,25 +57,30 @@ def _check_reachable(launcher: str) -> None:
         path = os.path.dirname(path)
 
 
+def _edited(place: StartUpFile, before: bytes | None, shells: set[str], shims: str | None, last: bool) -> bytes | None:
+    """With `last`, the block moves behind whatever has changed PATH since."""
+    blocks.check(before, place.path)
+    text = shim.path_lines(place.shell, shims) if shims and place.shim else ""
+    text += startup.alias_line(place.shell, shell.launcher_path()) if place.alias else ""
+    if shells and text and (place.shell in shells or blocks.present(before) or (shims and place.shared)):
+        return blocks.put(blocks.removed(before) if last else before, text)
+    return blocks.removed(before)
+
+
 def _changes(workspace: Workspace, options: Namespace) -> list[Change]:
     home, launcher = workspace.folders.home, shell.launcher_path()
     places = startup.system_files(workspace.platform) if options.system else startup.user_files(workspace.env, home)
-    shim = startup.SYSTEM_SHIM if options.system else startup.user_shim(workspace.env, home)
-    wants_shim = not options.undo and (options.shim or os.path.exists(shim))
-    changes = [Change(shim, files.read(shim), startup.shim_text(launcher) if wants_shim else None, 0o755)]
+    folder = shim.SYSTEM_FOLDER if options.system else shim.user_folder(workspace.env, home)
+    program = os.path.join(folder, "claude")
+    shims = folder if not options.undo and (options.shim or os.path.exists(program)) else None
+    changes = [Change(program, files.read(program), shim.script(launcher) if shims else None, 0o755)]
     shells = set() if options.undo else _shells(workspace, options, places)
     if options.system and not options.undo:
         _check_reachable(launcher)
     for place in places:
-        before = after = files.read(place.path)
-        if options.undo:
-            after = startup.without_block(before)
-        elif startup.has_block(before) or (place.needed and place.shell in shells):
-            after = startup.with_block(
-                before, startup.lines(place.shell, launcher, os.path.dirname(shim) if wants_shim else None)
-            )
         if not any(os.path.realpath(place.path) == os.path.realpath(change.path) for change in changes):
-            changes.append(Change(place.path, before, after))
+            before = files.read(place.path)
+            changes.append(Change(place.path, before, _edited(place, before, shells, shims, options.shim)))
     return [change for change in changes if change.before != change.after]
 
 
@@ -80,7 +88,7 @@ def _show(change: Change) -> None:
     old, new = (os.fsdecode(content or b"").splitlines() for content in (change.before, change.after))
     names = [change.path if content is not None else os.devnull for content in (change.before, change.after)]
     terminal.show(*difflib.unified_diff(old, new, names[0], names[1], n=0, lineterm=""))
-    if startup.has_block(change.after) and not startup.has_block(change.before):
+    if blocks.present(change.after) and not blocks.present(change.before):
         for earlier in startup.OTHER_ALIAS.findall(change.before or b""):
             terminal.show(f"This overrides `{os.fsdecode(earlier).strip()}`. Put its flags in a profile's `args`.")
 
@@ -101,17 +109,13 @@ def _apply(change: Change) -> None:
         files.rewrite(target, change.after)
 
 
-def run(options: Namespace) -> int:
-    if options.system:
-        if os.geteuid() != 0 and not options.dry_run:
-            raise Misuse("--system needs root; run it with sudo")
-        os.umask(0o022)
+def _set_up(options: Namespace) -> None:
     changes = _changes(gather.workspace(), options)
     for change in changes:
         _show(change)
     if options.dry_run or not changes:
         terminal.show("Nothing was changed." if changes else "Nothing to change.")
-        return 0
+        return
     for change in changes:
         if change.before is not None and not os.access(os.path.dirname(os.path.realpath(change.path)), os.W_OK):
             raise BadConfig(
@@ -120,4 +124,45 @@ def run(options: Namespace) -> int:
     for change in changes:
         _apply(change)
     terminal.show("Done. It applies to new shells.")
+
+
+def _people() -> list[pwd.struct_passwd]:
+    """The accounts that someone logs in to. A Mac counts them from 501."""
+    return [
+        account
+        for account in pwd.getpwall()
+        if account.pw_uid >= 500
+        and os.path.basename(account.pw_shell) not in ("nologin", "false")
+        and os.path.isdir(account.pw_dir)
+        and os.stat(account.pw_dir).st_uid == account.pw_uid
+    ]
+
+
+def _as_user(account: pwd.struct_passwd, options: Namespace) -> int:
+    """Root writes nothing in a home folder, where a link could lead anywhere."""
+    print(terminal.printable(f"For {account.pw_name}:"), flush=True)
+    flags = [f"--{name.replace('_', '-')}" for name in ("shim", "undo", "dry_run") if getattr(options, name)]
+    flags += [f"--shell={name}" for name in options.shell or ()]
+    return subprocess.call(
+        [shell.launcher_path(), "sbx", "setup", *flags],
+        env={"HOME": account.pw_dir, "SHELL": account.pw_shell, "PATH": os.defpath},
+        cwd="/",
+        stdin=subprocess.DEVNULL,
+        start_new_session=True,
+        user=account.pw_uid,
+        group=account.pw_gid,
+        extra_groups=[],
+    )
+
+
+def run(options: Namespace) -> int:
+    if os.geteuid() != 0 and (options.all_users or (options.system and not options.dry_run)):
+        raise Misuse(f"{'--all-users' if options.all_users else '--system'} needs root; run it with sudo")
+    if options.system or options.all_users:
+        os.umask(0o022)
+    if options.system or not options.all_users:
+        _set_up(options)
+    failed = [account.pw_name for account in (_people() if options.all_users else ()) if _as_user(account, options)]
+    if failed:
+        raise Failure(f"this failed for {', '.join(failed)}, as said above; the other accounts are done")
     return 0
