@@ -1,14 +1,21 @@
-"""The machine's policy: a floor under every profile."""
+"""The machine's policy: a floor under every profile. Whatever could make it count for less stops the launch."""
 
 import os
+from functools import reduce
 
+from launcher.base import files, paths, shapes
+from launcher.base.data import shipped
 from launcher.base.errors import BadConfig
 from launcher.base.files import Table
 from launcher.base.lean_typing import NamedTuple
-from launcher.base.names import ROUTES, Platform, RouteName
+from launcher.base.names import PLATFORMS, ROUTES, Platform, RouteName
 from launcher.base.paths import Folders
-from launcher.claude import versions
-from launcher.config import keys
+from launcher.claude import schema, versions
+from launcher.config import keys, profiles
+from launcher.config.profiles import Source
+
+FILE_NAME = "policy.toml"
+NOT_ROOTS = "it or its folder can be changed by others than root; `chown root` and `chmod go-w` both"
 
 
 class Policy(NamedTuple):
@@ -26,24 +33,92 @@ class Policy(NamedTuple):
     home: str = "open"
     hide_env: str = "never"
     helpers: Table | None = None
+    base: tuple[Source, ...] = ()  # the files of `base_profile`, highest first
 
     def allows(self, profile: str) -> bool:
         return self.allowed_profiles is None or profile in self.allowed_profiles
 
+    def lets(self, kind: str) -> bool:
+        """Whether users may give themselves this kind of grant."""
+        return self.grants is None or kind in self.grants
+
+    @property
+    def base_table(self) -> Table:
+        """What the base profile sets beyond the built-in default."""
+        empty: Table = {}
+        return reduce(keys.combine, (source.table for source in reversed(self.base[:-1])), empty)
+
+
+def _is_there(folder: str) -> bool:
+    """Whoever can write in one of the administrator's folders can also take a file out of it."""
+    if not os.path.lexists(folder):
+        return False
+    if not os.path.isdir(folder):
+        raise BadConfig(folder, "is not a folder, or is a link to one that does not exist")
+    if not os.access(folder, os.X_OK):
+        raise BadConfig(folder, "cannot be read: Permission denied; `chmod go+rx` it")
+    if not keys.only_root_can_change(folder):
+        raise BadConfig(folder, NOT_ROOTS)
+    return True
+
+
+def _check_none_was_meant(path: str) -> None:
+    if os.path.islink(path):
+        raise BadConfig(path, "is a link to a file that does not exist")
+    folder = os.path.dirname(path)
+    for name in (*files.names(folder), f"profiles/{FILE_NAME}"):
+        meant = "polic" in name.lower() or name.lower().endswith(".toml")
+        if meant and os.path.lexists(stray := os.path.join(folder, name)):
+            raise BadConfig(stray, f"is never read, and there is no {path}; rename it to that, or move it away")
+
+
+def _check_spelling(file: str, table: Table) -> None:
+    """Claude Code passes over a key that it does not know, so a slip would leave open what it was to close."""
+    settings = table.get("settings", {})
+    strays = [f"env.{name}" for name in settings.get("env", ()) if name in keys.POLICY]
+    if unknown := schema.unknown_keys(settings) + strays:
+        from launcher.config import slips
+
+        slips.check(file, unknown)
+
+
+def _base(name: str, path: str, folders: Folders, platform: Platform) -> tuple[Source, ...]:
+    sources = profiles.chain(name, folders, platform, f"{path}: base_profile")
+    for file, table, by_root in sources:
+        if not paths.within(file, shipped("profiles")):
+            if not by_root:
+                raise BadConfig(file, f"is part of the policy's base_profile, and {NOT_ROOTS}")
+            _check_spelling(file, table)
+    return tuple(sources)
+
+
+def _sets_nothing(table: Table) -> bool:
+    return next(shapes.leaves(table), None) is None
+
 
 def load(folders: Folders, platform: Platform) -> Policy:
-    path = os.path.join(folders.system, "policy.toml")
-    content = keys.read(path)
-    if content is None:
-        if os.path.islink(path):
-            raise BadConfig(path, "is a link to a file that does not exist")
+    if not _is_there(folders.system):
+        return Policy()
+    _is_there(profiles.origins(folders)["team"])
+    path = os.path.join(folders.system, FILE_NAME)
+    if (content := keys.read(path)) is None:
+        _check_none_was_meant(path)
         return Policy()
     if not keys.only_root_can_change(path):
-        raise BadConfig(path, "it or its folder can be changed by others than root; `chown root` and `chmod go-w` both")
+        raise BadConfig(path, NOT_ROOTS)
     table = keys.parse(content, path, keys.POLICY, platform)
+    if _sets_nothing(table) and all(_sets_nothing(keys.parse(content, path, keys.POLICY, p)) for p in PLATFORMS):
+        raise BadConfig(path, "sets nothing, as if it had been cut short; lay it again, or delete it")
+    _check_spelling(path, table)
     table["min_version"] = versions.parse(table.get("min_version", "")) or ()
     table["allowed_routes"] = tuple(table.get("allowed_routes", ROUTES))
+    if "base_profile" in table:
+        table["base"] = _base(table["base_profile"], path, folders, platform)
     policy = Policy(path, **table)
     if policy.default_profile and not policy.allows(policy.default_profile):
         raise BadConfig(path, "is not among allowed_profiles", "default_profile")
-    return policy
+    if policy.lets("domain"):
+        return policy
+    # Or a user could still approve a host at Claude Code's own question.
+    closed = shapes.nest("sandbox.network.strictAllowlist", True)
+    return policy._replace(settings=shapes.merge(closed, policy.settings or {}))

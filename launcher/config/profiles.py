@@ -1,6 +1,7 @@
 """Find a profile by name, follow `extends`, and fold the files into one value."""
 
 import os
+from collections.abc import Sequence
 from functools import reduce
 
 from launcher.base import files, paths, shapes
@@ -93,12 +94,14 @@ def locate(name: str, folders: paths.Folders, asked_by: str, below: str = "") ->
     return found[0]
 
 
-def chain(name: str, folders: paths.Folders, platform: Platform, asked_by: str) -> list[Source]:
-    """A profile's file and those that it extends, highest first."""
+def chain(
+    name: str, folders: paths.Folders, platform: Platform, asked_by: str, under: Sequence[Source] = ()
+) -> list[Source]:
+    """A profile's file and those that it extends, highest first. `under` is the chain that lies beneath every other."""
     base = os.path.join(shipped("profiles"), "default.toml")
     sources: list[Source] = []
     path = locate(name, folders, asked_by)
-    while True:
+    while all(source.file != path for source in under):
         if any(source.file == path for source in sources):
             raise BadConfig(sources[-1].file, f"leads back to {path}", "extends")
         if len(sources) > MAX_EXTENDS:
@@ -111,6 +114,7 @@ def chain(name: str, folders: paths.Folders, platform: Platform, asked_by: str) 
         if path == base:
             return sources
         path = locate(table["extends"], folders, f"{path}: extends", path) if "extends" in table else base
+    return [*sources, *under]
 
 
 def fold(name: str, sources: list[Source], home: str) -> Profile:

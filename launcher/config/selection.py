@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import reduce
 
 from launcher.base import files, shapes
 from launcher.base.errors import BadConfig
 from launcher.base.lean_typing import NamedTuple
 from launcher.base.names import Platform
 from launcher.base.paths import Folders
+from launcher.claude import versions
 from launcher.claude.keys import DOMAINS
 from launcher.claude.settings import Layer, relocated, repository_domains
 from launcher.config import grants, keys, policy, profiles, repository
@@ -32,9 +34,17 @@ class Config(NamedTuple):
         waiting = self.repository and self.repository.content != self.trust.content
         return list(self.repository.grants) if self.repository and waiting else []
 
+    def _held(self) -> list[Source]:
+        """The base profile's switches at their tight values, once more on top, where no other profile replaces them."""
+        if len(self.policy.base) in (0, len(self.profile.sources)):
+            return []
+        tight = repository.divide({"settings": self.policy.base_table.get("settings", {})})[0]
+        switches = [shapes.nest(key, value) for key, value in shapes.leaves(tight) if not isinstance(value, list)]
+        return [self.policy.base[0]._replace(table=reduce(shapes.merge, switches))] if switches else []
+
     def layers(self, found: Sequence[Layer], root: str) -> tuple[Layer, ...]:
         """Every layer of a launch: Claude Code's own, and ours. A relative path in ours starts at the project's root."""
-        ours = [("profile", source) for source in self.profile.sources]
+        ours = [("profile", source) for source in (*self._held(), *self.profile.sources)]
         ours.append(("policy", Source(self.policy.file, {"settings": self.policy.settings}, by_root=True)))
         layers = [
             Layer(scope, file, relocated(table["settings"], root), root, by_root=by_root)
@@ -76,7 +86,7 @@ def choose(flag: str | None, env: Mapping[str, str], folders: Folders, root: str
 def load(flag: str | None, env: Mapping[str, str], folders: Folders, root: str, platform: Platform) -> Config:
     rules = policy.load(folders, platform)
     name, chosen_by = choose(flag, env, folders, root, rules)
-    sources = profiles.chain(name, folders, platform, chosen_by)
+    sources = profiles.chain(name, folders, platform, chosen_by, rules.base)
     own = profiles.fold(name, sources, folders.home)
     sources = [*grants.sources(folders, root, platform), *sources]
     local, trust = repository.load(root, platform), repository.load_trust(folders, root)
@@ -86,22 +96,27 @@ def load(flag: str | None, env: Mapping[str, str], folders: Folders, root: str, 
         parent = table.get("extends", "default")
         if parent != "default" and not rules.allows(parent):
             raise BadConfig(local.file, f"names a profile that {rules.file} does not allow", "extends")
-        parents = profiles.chain(parent, folders, platform, local.file) if parent != "default" else []
+        parents = profiles.chain(parent, folders, platform, local.file, rules.base) if parent != "default" else []
         added = [Source(local.file, table), *(source for source in parents if source not in sources)]
         whole = profiles.fold(name, added + sources, folders.home)
-    floors = (own, whole, rules)
-    tables = [whole._asdict(), rules._asdict()]
+    return Config(_raised(whole._replace(description=own.description), own, rules), rules, chosen_by, local, trust)
+
+
+def _raised(whole: Profile, own: Profile, rules: Policy) -> Profile:
+    """With the floors of the policy and its base profile. Nor can a repository undo the user's own refusals."""
+    base = rules.base_table
+    base["min_version"] = versions.parse(base.get("min_version", "")) or ()
+    floors = [whole._asdict(), rules._asdict(), base]
+    floors.append({key: getattr(own, key) for key in ("on_uncontained", "min_version", "require_verified")})
     level = {
-        key: max((shapes.lookup(table, key) or levels[0] for table in tables), key=levels.index)
+        key: max((shapes.lookup(table, key) or levels[0] for table in floors), key=levels.index)
         for key, levels in keys.LEVELS.items()
     }
-    profile = whole._replace(
-        description=own.description,
-        on_uncontained="refuse" if any(floor.on_uncontained == "refuse" for floor in floors) else "warn",
+    return whole._replace(
+        on_uncontained=level["on_uncontained"],
         home=level["home"],
         hide_env=level["hide_env"],
         helpers={**whole.helpers, "enclose": level["helpers.enclose"]},
-        min_version=max(floor.min_version for floor in floors),
-        require_verified=any(floor.require_verified for floor in floors),
+        min_version=max(table["min_version"] for table in floors),
+        require_verified=any(table.get("require_verified") for table in floors),
     )
-    return Config(profile, rules, chosen_by, local, trust)
