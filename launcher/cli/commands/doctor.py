@@ -1,17 +1,19 @@
 """`sbx doctor`: pass, warn or fail for each check, with the fix."""
 
-import os
 from argparse import Namespace
 from collections.abc import Iterator
 
 from launcher.base import terminal
 from launcher.base.errors import BadConfig, Failure
+from launcher.base.files import Table
 from launcher.base.masking import masked
 from launcher.cli import gate
 from launcher.cli.commands import Parser, print_json
 from launcher.cli.launch import plan_for
+from launcher.cli.stamp import stamp
 from launcher.doctor import Check, audit, coverage, cross_check, from_finding, machine
 from launcher.host import gather
+from launcher.model import findings
 from launcher.model.plan import Plan
 
 
@@ -50,19 +52,23 @@ def _show(found: list[Check]) -> None:
 
 
 def run(options: Namespace) -> int:
-    report = {"machine": os.uname().nodename, "verdict": "unknown", "profile": None, "route": None, "version": None}
+    report: Table = {"verdict": "unknown", "profile": None, "route": None, "version": None, "findings": []}
+    project = None
     try:
-        plan = plan_for(gather.workspace(), options.profile)
+        workspace = gather.workspace()
+        project = workspace.project.root
+        plan = plan_for(workspace, options.profile)
     except BadConfig as failure:
         found = [Check("configuration", "fail", str(failure), "Mend that file.")]
     except Failure as failure:
         found = [Check("claude", "fail", str(failure), "Mend what it names.")]
     else:
         found = [check._replace(message=masked(check.message)) for check in checks(plan)]
-        report |= plan.summary
+        gaps = [gap._replace(message=masked(gap.message)).as_json() for gap in findings.gaps(plan.findings)]
+        report |= {**plan.summary, "findings": gaps}
     failed = any(check.status == "fail" for check in found)
     if options.json:
-        print_json({**report, "ok": not failed, "checks": [check.as_json() for check in found]})
+        print_json({**stamp(project), **report, "ok": not failed, "checks": [check.as_json() for check in found]})
     else:
         _show(found)
     return int(failed)

@@ -6,6 +6,7 @@ from launcher.base import terminal
 from launcher.base.files import Table
 from launcher.cli.commands import Parser, print_json
 from launcher.cli.launch import plan_for
+from launcher.cli.stamp import stamp
 from launcher.doctor import census
 from launcher.host import gather
 from launcher.model import findings
@@ -41,7 +42,7 @@ def run(options: Namespace) -> int:
     launch = plan_for(gather.workspace(), options.profile, stored=False).launch
     found = census.sessions(launch)
     if options.json:
-        print_json({"sessions": list(map(as_json, found))})
+        print_json({**stamp(launch.host.project.root), "sessions": list(map(as_json, found))})
     elif not found:
         terminal.show("No Claude Code session is running.")
     else:
