@@ -12,6 +12,7 @@ from launcher.base.lean_typing import NamedTuple, NoReturn
 from launcher.base.names import Platform
 
 PLATFORM: Platform = "macos" if sys.platform == "darwin" else "linux"
+UNREADABLE = (OSError, SystemError)  # besides its own errors, psutil raises these for some processes on macOS
 
 
 def _proc(pid: int | str, name: str) -> bytes:
@@ -24,7 +25,7 @@ def environment_of(pid: int) -> dict[str, str]:
     if PLATFORM == "macos":
         import psutil
 
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, *UNREADABLE):
             return psutil.Process(pid).environ()
         return {}
     with suppress(OSError):

@@ -47,7 +47,7 @@ class Process(NamedTuple):
 def _processes(launch: Launch) -> Iterator[Process]:
     known = os.path.realpath(launch.host.claude.path)
     for each in psutil.process_iter():
-        with suppress(psutil.Error, OSError, IndexError):
+        with suppress(psutil.Error, *process.UNREADABLE, IndexError):
             if each.uids().real != os.getuid():
                 continue
             program, argv = each.exe(), each.cmdline()

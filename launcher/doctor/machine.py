@@ -22,6 +22,8 @@ def claudes_on_path(plan: Plan) -> Iterator[Check]:
             continue
         if process.from_project(path, host.project.root, host.home):
             message, fix = f"{path} comes from the project, and is never run by the launcher", "Take it off PATH."
+        elif binary.is_for_windows(path):
+            message, fix = f"{path} is for Windows, and is never run by the launcher", "Take it off PATH in WSL."
         else:
             other = binary.identify(path, host.env, host.folders.cache)
             what = f"version {versions.spell(other.version)}" if other else "which leads back to the launcher"

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from launcher.base import files, paths, process
-from launcher.base.errors import NotExecutable, NotFound
+from launcher.base.errors import Failure, NotExecutable, NotFound, Refused
 from launcher.claude import locations, variables, versions
 from launcher.model.facts import Binary
 
@@ -18,6 +18,7 @@ CALLED_BACK = "sbx-claude was called by the program that it took for claude"
 OUR_MARKS = (b"_sbx_claude", b"sbx-claude shim")
 VERSION_TIMEOUT = 10
 SHIM_CACHE_SECONDS = 3600
+SETUP = "https://code.claude.com/docs/en/setup"
 _LOOPS = "loops"
 
 
@@ -37,6 +38,16 @@ def is_shim(path: str) -> bool:
     """A script, or a version manager under claude's name: what it starts can change while it does not."""
     managers = ("mise", "volta-shim", "proto-shim", "aqua-proxy")
     return _head(path).startswith(b"#!") or os.path.basename(os.path.realpath(path)) in managers
+
+
+def is_for_windows(path: str) -> bool:
+    """WSL puts Windows' PATH after its own. The name does not tell: npm calls a Linux build claude.exe too."""
+    head = _head(path)
+    if head.startswith(b"#!") and os.path.isdir(locations.WINDOWS_DRIVE):
+        return bool(
+            re.match("/mnt/[a-z]/", os.path.realpath(path)) or re.search(rb"/mnt/[a-z]/.*claude\.(exe|cmd)", head)
+        )
+    return head.startswith(b"MZ")
 
 
 def _stamp(path: str, env: Mapping[str, str], shim: bool) -> str:
@@ -62,13 +73,13 @@ def ask_version(path: str, env: Mapping[str, str]) -> str:
 
 def _still_holds(entry: object, stamp: str, shim: bool) -> bool:
     match entry:
-        case {"stamp": str(kept), "answer": str(answer), "at": int(workspace)} if kept == stamp:
+        case {"stamp": str(kept), "answer": str(answer), "at": int(at)} if kept == stamp:
             version = versions.parse(answer)
             if not shim:
                 return version is not None
             # Behind a shim, only an upgrade is likely to go unseen. From here up, none makes a verdict worse.
             settled = answer == _LOOPS or (version or ()) >= versions.STRICT_BINDS_REPOSITORY
-            return settled and 0 <= time.time() - workspace < SHIM_CACHE_SECONDS
+            return settled and 0 <= time.time() - at < SHIM_CACHE_SECONDS
     return False
 
 
@@ -102,15 +113,18 @@ def find(named: str | None, env: Mapping[str, str], folders: paths.Folders, root
         named = None if by_name else process.which(named, env, root, folders.home) or named
     if named and not os.path.isfile(named):
         raise NotFound(f"{named}: there is no such program")
-    unusable = None
+    unusable: Failure | None = None
     for path in [named] if named else candidates(env, root, folders.home):
-        if not os.access(path, os.X_OK):
-            unusable = unusable or path
+        if is_for_windows(path):
+            fix = f"Install Claude Code inside WSL: {SETUP}"
+            unusable = unusable or Refused(
+                f"refused: {path} is Claude Code for Windows, which runs outside WSL and its sandbox. {fix}"
+            )
+        elif not os.access(path, os.X_OK):
+            unusable = unusable or NotExecutable(f"{path}: is not executable")
         elif binary := identify(path, env, folders.cache, wary):
             return binary
-    if unusable:
-        raise NotExecutable(f"{unusable}: is not executable")
-    raise NotFound(
+    raise unusable or NotFound(
         "there is no `claude` on PATH, other than this launcher and programs inside the project. "
-        "Install Claude Code: https://code.claude.com/docs/en/setup"
+        f"Install Claude Code: {SETUP}"
     )

@@ -15,6 +15,8 @@ INSTALLERS = {
     "zypper": "sudo zypper install",
     "apk": "sudo apk add",
 }
+RESTRICTING = "/etc/apparmor.d/bwrap-userns-restrict"  # Ubuntu's; it lets bubblewrap start, and strips what that runs
+NESTED = "the namespace that Claude Code makes inside bubblewrap"
 
 
 def _kernel(name: str) -> str:
@@ -25,20 +27,22 @@ def _kernel(name: str) -> str:
         return ""
 
 
-def why_blocked(said: str, release: str, apparmor: bool, container: bool) -> Sandbox:
+def why_blocked(said: str, release: str, apparmor: bool, container: bool, restricted: bool = False) -> Sandbox:
     if "Microsoft" in release and "WSL2" not in release:
         return Sandbox("blocked", "WSL1 has no sandbox", "Run `wsl --set-version DISTRO 2` in Windows.")
-    if container:
+    nested = said.startswith("unshare:")
+    if container and not nested:
         fix = "Start the container with `--security-opt 'unmask=/proc/*'` (podman), or use the host."
         return Sandbox("blocked", f"this container blocks bubblewrap ({said})", fix)
-    if apparmor:
+    if apparmor or (nested and restricted):
+        off = f"sudo ln -sf {RESTRICTING} /etc/apparmor.d/disable/ && sudo apparmor_parser -R {RESTRICTING}; "
         fix = (
-            "Run: echo 'abi <abi/4.0>, profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }' "
+            f"Run: {off * restricted}echo 'abi <abi/4.0>, profile bwrap /usr/bin/bwrap flags=(unconfined) {{ userns, }}' "
             "| sudo tee /etc/apparmor.d/bwrap && sudo systemctl reload apparmor"
         )
-        return Sandbox("blocked", f"AppArmor blocks bubblewrap ({said})", fix)
+        return Sandbox("blocked", f"AppArmor blocks {NESTED if nested else 'bubblewrap'} ({said})", fix)
     fix = "Allow user namespaces: sudo sysctl user.max_user_namespaces=15000 kernel.unprivileged_userns_clone=1"
-    return Sandbox("blocked", f"bubblewrap is installed but blocked ({said})", fix)
+    return Sandbox("blocked", f"{NESTED + ' is' if nested else 'bubblewrap is installed but'} blocked ({said})", fix)
 
 
 def _first(places: Iterable[str]) -> str | None:
@@ -54,20 +58,20 @@ def shadowed(env: Mapping[str, str], root: str, home: str) -> Sandbox | None:
     return None
 
 
-def check_linux(env: Mapping[str, str], pinned: Mapping[str, str | None], proc: bool) -> Sandbox:
-    """`pinned` has the paths that managed settings give; without `proc` the sandbox mounts no /proc of its own."""
+def check_linux(env: Mapping[str, str], pinned: Mapping[str, str | None], proc: bool, nests: bool = True) -> Sandbox:
+    """`pinned` has the paths that managed settings give; `proc` and `nests` follow the settings that turn those off."""
     places = {name: [pin] if (pin := pinned.get(name)) else process.on_path(name, env) for name in PACKAGES}
     found = {name: path for name in PACKAGES if (path := _first(places[name]))}
     if missing := [package for name, package in PACKAGES.items() if name not in found]:
         command = next((line for tool, line in INSTALLERS.items() if any(process.on_path(tool, env))), None)
         fix = f"Run: {command or INSTALLERS['apt-get']} {' '.join(missing)}"
         return Sandbox("missing", f"{' and '.join(missing)} {'is' if len(missing) == 1 else 'are'} not installed", fix)
-    said = sandbox_check.run(sandbox_check.bubblewrap(found["bwrap"], proc))
+    said = sandbox_check.run(sandbox_check.bubblewrap(found["bwrap"], proc, sandbox_check.NEST if nests else ":"))
     if said is None:
         return Sandbox()
     container = any(os.path.exists(mark) for mark in ("/.dockerenv", "/run/.containerenv")) or "mount proc" in said
     apparmor = _kernel("kernel/apparmor_restrict_unprivileged_userns") == "1"
-    return why_blocked(said, os.uname().release, apparmor, container)
+    return why_blocked(said, os.uname().release, apparmor, container, os.path.exists(RESTRICTING))
 
 
 def check_macos() -> Sandbox:

@@ -3,13 +3,16 @@
 import os
 import select
 
+BWRAP = "--ro-bind / / --dev /dev --unshare-user --unshare-pid --unshare-net --die-with-parent".split()
+# Claude Code's seccomp helper makes a second user namespace inside bubblewrap's, which AppArmor can forbid by itself.
+NEST = "! command -v unshare >/dev/null || exec unshare --user --map-root-user true"
 MACOS = ["/usr/bin/sandbox-exec", "-p", "(version 1)(allow default)", "/usr/bin/true"]
 SECONDS = 5
 
 
-def bubblewrap(program: str, proc: bool = True, script: str = ":") -> list[str]:
-    options = "--ro-bind / / --dev /dev --unshare-user --unshare-pid --unshare-net --die-with-parent".split()
-    return [program, *options, *["--proc", "/proc"] * proc, "/bin/sh", "-c", script]
+def bubblewrap(program: str, proc: bool = True, script: str = NEST) -> list[str]:
+    """Without `proc`, the sandbox mounts no /proc of its own."""
+    return [program, *BWRAP, *(("--proc",) if proc else ("--bind", "/proc")), "/proc", "/bin/sh", "-c", script]
 
 
 class Trial:

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 
-from launcher.base import files, paths, shapes
+from launcher.base import files, paths, process, shapes
 from launcher.base.errors import BadConfig
 from launcher.base.files import Table
 from launcher.base.lean_typing import NoReturn
@@ -14,6 +14,10 @@ from launcher.claude.arguments import ClaudeArgs
 from launcher.claude.settings import Layer, relocated
 from launcher.config import keys
 from launcher.model.facts import Project
+
+WSL_FLAG = "wslInheritsWindowsSettings"
+WSL_REGISTRY = r"HKLM\SOFTWARE\Policies\ClaudeCode"
+NOT_POLICY = ("managedSourcesBehavior", WSL_FLAG)  # these only say how the sources combine
 
 
 def _no_constant(name: str) -> NoReturn:
@@ -38,7 +42,11 @@ def _number(digits: str) -> float:
     return int(digits) if len(digits) < 20 else float(digits)
 
 
-def _checked(scope: str, file: str, data: Table, root: str) -> Layer:
+def _layer(scope: str, file: str, content: bytes, root: str) -> Layer:
+    try:
+        data = _plist(content) if file.endswith(".plist") else parse(content, file)
+    except ValueError as error:
+        return Layer(scope, file, {}, root, shapes.Problem("", f"well-formed ({error})"))
     problems = shapes.problems(data, schema.SETTINGS)
     fatal = (problem for problem in problems if problem.expected and not problem.key.startswith(schema.FORGIVEN))
     return Layer(scope, file, data, root, next(fatal, None))
@@ -46,13 +54,10 @@ def _checked(scope: str, file: str, data: Table, root: str) -> Layer:
 
 def read(scope: str, file: str, root: str) -> Iterator[Layer]:
     try:
-        content = files.read(file)
-        if content is not None:
-            yield _checked(scope, file, _plist(content) if file.endswith(".plist") else parse(content, file), root)
+        if (content := files.read(file)) is not None:
+            yield _layer(scope, file, content, root)
     except OSError as error:
         yield Layer(scope, file, {}, root, shapes.Problem("", f"readable ({error.strerror})"))
-    except ValueError as error:
-        yield Layer(scope, file, {}, root, shapes.Problem("", f"well-formed ({error})"))
 
 
 def _plist(content: bytes) -> Table:
@@ -65,25 +70,51 @@ def _plist(content: bytes) -> Table:
         raise ValueError(str(error)) from error
 
 
-def managed(platform: Platform, config_dir: str, user: str, prefix: str = "") -> list[Layer]:
-    """Highest first. `prefix` stands before the system's paths, for tests."""
-    folder = prefix + locations.MANAGED_FOLDER[platform]
+def _in_folder(folder: str) -> list[Layer]:
     drop_ins = os.path.join(folder, "managed-settings.d")
     names = [name for name in files.names(drop_ins) if name.endswith(".json") and not name.startswith(".")]
     in_files = [*(f"{drop_ins}/{name}" for name in reversed(names)), f"{folder}/managed-settings.json"]
-    local = [layer for file in in_files for layer in read("managed", file, folder)]
+    found = [layer for file in in_files for layer in read("managed", file, folder)]
     if os.path.isdir(drop_ins) and not os.access(drop_ins, os.R_OK):
-        local.append(Layer("managed", drop_ins, {}, folder, shapes.Problem("", "readable")))
+        found.append(Layer("managed", drop_ins, {}, folder, shapes.Problem("", "readable")))
+    return found
+
+
+def _counts(layer: Layer) -> bool:
+    """Claude Code passes over a source that holds no policy, and takes the next."""
+    return bool(layer.rejected) or any(key not in NOT_POLICY for key, _ in shapes.leaves(layer.data))
+
+
+def managed(platform: Platform, config_dir: str, user: str, prefix: str = "") -> list[Layer]:
+    """Highest first. `prefix` stands before the system's paths, for tests."""
+    folder = prefix + locations.MANAGED_FOLDER[platform]
+    local = _in_folder(folder)
     if platform == "macos":
         plists = (f"{prefix}{locations.MDM_FOLDER}/{part}{locations.MDM_DOMAIN}.plist" for part in (f"{user}/", ""))
-        mdm = [layer for file in plists for layer in read("managed", file, folder) if layer.data or layer.rejected][:1]
+        mdm = [layer for file in plists for layer in read("managed", file, folder) if _counts(layer)][:1]
         local = mdm + local if not mdm or merges(mdm) else mdm
-    server = read("server", os.path.join(config_dir, "remote-settings.json"), folder)
-    return [layer for layer in server if layer.data or layer.rejected] + local
+    return [*filter(_counts, read("server", os.path.join(config_dir, "remote-settings.json"), folder)), *local]
 
 
 def merges(layers: list[Layer]) -> bool:
     return any(layer.data.get("managedSourcesBehavior") == "merge" for layer in layers)
+
+
+def _in_windows(drive: str) -> Iterator[Layer]:
+    yield from _in_folder(f"{drive}/Program Files/ClaudeCode")
+    # Where reg.exe cannot run, or finds no value, Claude Code gets none either.
+    if os.path.exists(reg := f"{drive}/Windows/System32/reg.exe"):
+        result = process.capture([reg, "query", WSL_REGISTRY, "/v", "Settings"], os.environ, 10)
+        if result.status in (0, None):
+            yield _layer("managed", WSL_REGISTRY, result.output.partition(b"_SZ")[2] or b"no answer", drive)
+
+
+def windows_policy(drive: str = locations.WINDOWS_DRIVE) -> str:
+    """The source that hands Windows' managed settings to WSL, or that may. The flag counts as text too."""
+    for layer in _in_windows(drive) if os.path.isdir(drive) else ():
+        if (layer.rejected and not layer.rejected.key) or layer.data.get(WSL_FLAG) not in (None, False, "false"):
+            return layer.file
+    return ""
 
 
 def personal(project: Project, config_dir: str, call: ClaudeArgs) -> list[Layer]:

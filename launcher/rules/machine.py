@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
-from launcher.claude import locations
+from launcher.base import paths
+from launcher.claude import versions
 from launcher.claude.settings import MANAGED
 from launcher.model.findings import Finding
 from launcher.model.launch import Launch
 
 SANDBOX_IDS = {"missing": "sandbox-missing", "blocked": "sandbox-blocked", "shadowed": "sandbox-shadowed"}
+MACOS_GUARDS = ("Documents", "Desktop", "Downloads", "Library/Mobile Documents", "Library/CloudStorage")
 
 
 def version_unknown(launch: Launch) -> Iterator[Finding]:
@@ -41,7 +43,25 @@ def policy_helper(launch: Launch) -> Iterator[Finding]:
 
 
 def windows_policy(launch: Launch) -> Iterator[Finding]:
-    if launch.host.windows_policy:
-        message = "Managed settings from Windows may apply in WSL, and the registry's cannot be read from here"
+    if source := launch.host.windows_policy:
+        message = "Managed settings from Windows may apply in WSL, and the launcher does not judge them"
         fix = "Ask the administrator to deliver them in /etc/claude-code and unset this key."
-        yield Finding("windows-policy", "unknown", message, fix, locations.WINDOWS_POLICY, "wslInheritsWindowsSettings")
+        yield Finding("windows-policy", "unknown", message, fix, source, "wslInheritsWindowsSettings")
+
+
+def processes_visible(launch: Launch) -> Iterator[Finding]:
+    """Hiding a variable from a command does not take it out of Claude Code's own environment."""
+    claude, since = launch.host.claude, versions.MACOS_HIDES_PROCESSES
+    if launch.host.platform == "macos" and claude.version and claude.version < since:
+        message = f"Before {versions.spell(since)}, commands on macOS can read other processes' arguments and variables, such as the model's key"
+        yield Finding("key-visible", "partial", message, "Run `claude update`.", claude.path, opens=("key",))
+
+
+def guarded_folder(launch: Launch) -> Iterator[Finding]:
+    """For the background route, whose sessions are the supervisor's and so lack what macOS granted the terminal."""
+    host = launch.host
+    for name in MACOS_GUARDS if host.platform == "macos" else ():
+        if paths.within(host.project.cwd, f"{host.home}/{name}"):
+            message = f"macOS may deny ~/{name} to a background session, with `Operation not permitted`"
+            fix = "Allow Claude Code that folder in System Settings > Privacy & Security > Files & Folders, or move the project out of it."
+            yield Finding("folder-guarded", "note", message, fix, host.project.root, say=("guarded", name))

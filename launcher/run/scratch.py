@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import psutil
 
+from launcher.base.process import UNREADABLE
 from launcher.state import ledger
 from launcher.state.ledger import Record
 
@@ -22,7 +23,7 @@ def _started_in(folders: list[str]) -> list[psutil.Process]:
     marks = tuple(folder + "/" for folder in folders)
     found = []
     for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
+        with suppress(psutil.Error, *UNREADABLE):
             env = process.environ()
             if any(env.get(name, "").startswith(marks) for name in ("CLAUDE_CONFIG_DIR", "CLAUDE_CODE_TMPDIR")):
                 found.append(process)

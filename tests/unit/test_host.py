@@ -2,11 +2,17 @@ import os
 import plistlib
 import subprocess
 
+import psutil
 import pytest
 
-from launcher.base import files
+from launcher.base import files, process
 from launcher.claude.settings import relocated
+from launcher.doctor import census
 from launcher.host import project, sandbox, scopes
+from launcher.host.spelling import DATA_VOLUME, FoldingDisk
+from launcher.model.facts import Project
+from launcher.run import scratch
+from tests.harness.facts import HOME, gap_ids, planned
 
 MAC = "/Library/Application Support/ClaudeCode"
 
@@ -29,7 +35,7 @@ def test_managed_sources_on_macos(tmp_path):
     plist = f"{tmp_path}/Library/Managed Preferences/dev/com.anthropic.claudecode.plist"
     files.write(plist, plistlib.dumps({"model": "x"}, fmt=plistlib.FMT_BINARY))
     assert names() == ["com.anthropic.claudecode.plist"]
-    files.write(plist, plistlib.dumps({"managedSourcesBehavior": "merge"}))
+    files.write(plist, plistlib.dumps({"managedSourcesBehavior": "merge", "model": "x"}))
     files.write(f"{tmp_path}/config/remote-settings.json", '{"model": "x"}')
     assert names() == [
         "remote-settings.json",
@@ -40,6 +46,93 @@ def test_managed_sources_on_macos(tmp_path):
     ]
     files.write(plist, "<?xml version='1.0'?><plist><dict>")
     assert scopes.managed("macos", "/none", "dev", str(tmp_path))[0].rejected
+
+
+@pytest.mark.parametrize(
+    "content", [{"wslInheritsWindowsSettings": True}, {"managedSourcesBehavior": "first-wins"}, {"sandbox": {}}]
+)
+def test_a_plist_without_policy_is_passed_over(tmp_path, content):
+    def sources():
+        return [layer.file for layer in scopes.managed("macos", "/none", "dev", str(tmp_path))]
+
+    own, device = (
+        f"{tmp_path}/Library/Managed Preferences/{who}com.anthropic.claudecode.plist" for who in ("dev/", "")
+    )
+    files.write(file := f"{tmp_path}{MAC}/managed-settings.json", '{"sandbox": {"enabled": false}}')
+    files.write(own, plistlib.dumps(content))
+    assert sources() == [file]
+    files.write(device, plistlib.dumps({"model": "x"}))
+    assert sources() == [device]
+
+
+@pytest.mark.parametrize(
+    ("text", "inherited"),
+    [(f'{{"{scopes.WSL_FLAG}": {value}}}', True) for value in ("true", '"true"', '"yes"', "tru")]
+    + [(f'{{"{scopes.WSL_FLAG}": {value}}}', False) for value in ("false", '"false"', "null")]
+    + [('{"model": 5}', False)],
+)
+@pytest.mark.parametrize("place", ["managed-settings.json", "managed-settings.d/10-wsl.json", "registry"])
+def test_where_wsl_inherits_policy(tmp_path, place, text, inherited):
+    source, answer = f"{tmp_path}/Program Files/ClaudeCode/{place}", "exit 1"
+    if place == "registry":
+        source, answer = (
+            scopes.WSL_REGISTRY,
+            f"printf '\\r\\n%s\\r\\n    Settings    REG_SZ    %s\\r\\n' \"$2\" '{text}'",
+        )
+    else:
+        files.write(source, text)
+    files.write(f"{tmp_path}/Windows/System32/reg.exe", f"#!/bin/sh\n{answer}\n", 0o755)
+    assert scopes.windows_policy(str(tmp_path)) == source * inherited
+
+
+def test_paths_are_spelled_as_a_mac_lists_them(tmp_path):
+    home = str(tmp_path.resolve())
+    files.write(f"{home}/Library/Cafe\u0301/x", "")
+    os.symlink(f"{home}/library", f"{home}/link")
+    disk = FoldingDisk()
+    for spelled in (
+        f"{home}/LIBRARY/caf\u00e9/New",
+        f"{home}/link/CAF\u00c9/New",
+        f"{DATA_VOLUME}{home}/Library/Cafe\u0301/New",
+    ):
+        assert disk.real(spelled) == f"{home}/Library/Cafe\u0301/New"
+    assert FoldingDisk("/mnt").real(f"{home}/library") == f"{home}/library"
+
+
+def test_a_process_that_psutil_cannot_read_is_skipped(monkeypatch):
+    def broken(_):
+        raise SystemError("returned a result with an exception set")
+
+    monkeypatch.setattr(psutil.Process, "environ", broken)
+    monkeypatch.setattr(psutil.Process, "cmdline", broken)
+    monkeypatch.setattr(process, "PLATFORM", "macos")
+    monkeypatch.setattr(psutil, "process_iter", lambda: [psutil.Process()])
+    assert process.environment_of(os.getpid()) == {}
+    assert list(census._processes(planned().launch)) == scratch._started_in(["/tmp/sbx-verify-0"]) == []
+
+
+def test_a_mac_shows_other_processes_before_2_1_323():
+    gaps = [
+        gap_ids(planned(platform=on, version=v))
+        for on, v in (("macos", "2.1.322"), ("macos", "2.1.323"), ("linux", "2.1.322"))
+    ]
+    assert gaps == [["key-visible"], [], []]
+
+
+@pytest.mark.parametrize("folder", ["Documents", "Desktop", "Downloads", "Library/CloudStorage/Box"])
+def test_a_folder_that_macos_guards_is_named_before_a_background_session(folder):
+    def notes(*args, platform="macos", root=f"{HOME}/{folder}/app"):
+        plan = planned(*args, platform=platform, base="background", project=Project(root, root))
+        return [finding for finding in plan.findings if finding.id == "folder-guarded"]
+
+    (found,) = notes()
+    assert found.say and "Privacy & Security" in found.fix
+    assert not notes("-p") + notes(platform="linux") + notes(root=f"{HOME}/Documents-old/app")
+
+
+def test_ubuntus_restricting_profile_is_named_in_the_fix():
+    found = sandbox.why_blocked("unshare: write failed /proc/self/uid_map", "6.8.0", False, False, restricted=True)
+    assert "inside bubblewrap" in found.detail and f"apparmor_parser -R {sandbox.RESTRICTING}" in found.fix
 
 
 @pytest.mark.parametrize(
