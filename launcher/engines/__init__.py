@@ -1,6 +1,7 @@
 """The engines that run a guest: their interface, and one module each."""
 
 import os
+import re
 import subprocess
 import sys
 from abc import ABC, abstractmethod
@@ -14,12 +15,33 @@ from launcher.base.paths import Folders
 from launcher.model.facts import Binary
 from launcher.model.guest import ENGINES, Guest
 
+# Programs that an engine needs and that its package may leave out, with the Debian package of each.
+HELPERS = {
+    "catatonit": "catatonit",
+    "docker-init": "tini",
+    "newuidmap": "uidmap",
+    "slirp4netns": "slirp4netns",
+    "pasta": "passt",
+}
+
+
+def _missing_helper(said: str) -> str | None:
+    for line in said.splitlines():
+        for name in HELPERS if re.search("not found|not find|no such file", line) else ():
+            if re.search(rf"\b{name}\b", line):
+                return (
+                    f"It needs the program `{name}`; on Debian and Ubuntu, run `sudo apt-get install {HELPERS[name]}`"
+                )
+    return None
+
 
 class Backend(ABC):
     """An engine, seen from one project. An `instance` is one container or VM of that project."""
 
     install: ClassVar[str]  # how to get it
     revive: ClassVar[str]  # how to start it
+    unblock: ClassVar[str] = "Use an image that has bubblewrap and socat, and an engine that lets it mount /proc."
+    joined = False  # `instance_for` gave one that is in use, whose read-only mounts may be out of date
 
     def __init__(self, path: str, env: Mapping[str, str], folders: Folders) -> None:
         self.path, self.env, self.folders, self.program = path, dict(env), folders, os.path.basename(path)
@@ -62,6 +84,7 @@ class Backend(ABC):
     def must(self, *args: str, doing: str, fix: str = "", timeout: float = 120) -> process.Result:
         result = self.ask(*args, timeout=timeout)
         if result.status != 0:
+            fix = _missing_helper(result.errors) or fix
             raise Unavailable(f"{self.program} could not {doing}: {result.complaint}. {fix}".rstrip())
         return result
 

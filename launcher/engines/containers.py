@@ -8,7 +8,7 @@ from launcher.base import files, terminal
 from launcher.base.errors import Unavailable
 from launcher.engines import Backend, image
 from launcher.model import guest as layout
-from launcher.model.facts import Binary, Disk
+from launcher.model.facts import Binary
 from launcher.model.guest import Guest, Mount
 
 
@@ -28,7 +28,7 @@ class Containers(Backend):
         return {each: state.lower().startswith(("running", "up")) for each, _, state in rows if each.startswith(mine)}
 
     def _mounts(self, guest: Guest) -> list[Mount]:
-        protected = [Mount(path, False) for path in guest.protected if guest.engine.can_protect(path, Disk())]
+        protected = [Mount(path, False) for path in guest.protected]
         return sorted([*guest.shares, *(Mount(path, True) for path in guest.pinned), *protected])
 
     def instance_for(self, guest: Guest, claude: Binary) -> str:
@@ -75,7 +75,7 @@ class Containers(Backend):
         tag = image.tag(guest, claude)
         if "image" not in guest.options and not self._has_image(tag):
             self._build(guest, claude, tag)
-        if self.ask("volume", "inspect", guest.name).status != 0:
+        if new_volume := self.ask("volume", "inspect", guest.name).status != 0:
             self.must("volume", "create", guest.name, doing="create the guest's volume")
         named = (key for key in ("cpus", "memory", "network") if key in guest.options)
         limits = [part for key in named for part in (f"--{key}", str(guest.options[key]))]
@@ -89,6 +89,8 @@ class Containers(Backend):
             )
         except Unavailable:
             self._delete(instance)
+            if new_volume:
+                self.ask("volume", "rm", guest.name)
             raise
 
     def command(self, instance: str, argv: Sequence[str], *, terminal: bool = False, root: bool = False) -> list[str]:

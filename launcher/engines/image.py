@@ -43,9 +43,14 @@ def _fetch(url: str, target: str, env: Mapping[str, str]) -> None:
         raise Unavailable(f"could not download {url}; name a ready image in [vm] image instead")
 
 
+def architecture(system: os.uname_result) -> str:
+    """Under Rosetta the machine is given as x86_64, and only the kernel's own name tells."""
+    return "x64" if system.machine == "x86_64" and "_ARM64" not in system.version else "arm64"
+
+
 def download(version: str, folder: str, env: Mapping[str, str], releases: str = RELEASES) -> str:
-    platform = "linux-" + ("x64" if os.uname().machine == "x86_64" else "arm64")
-    target = os.path.join(folder, f"claude-{version}")
+    platform = f"linux-{architecture(os.uname())}"
+    target = os.path.join(folder, f"claude-{version}-{platform}")
     if os.path.exists(target):
         return target
     shutil.rmtree(folder, ignore_errors=True)

@@ -22,6 +22,9 @@ from launcher.state import guests
 
 # Gone after a restart. It holds a digest of the set-up, the version and the sandbox's state.
 READY = f"{layout.RUNTIME}/ready"
+# Ubuntu's. A container shares the kernel of the machine that runs the engine, so the guest is asked for it.
+RESTRICTION = "kernel.apparmor_restrict_unprivileged_userns"
+UNRESTRICT = f"Where the engine runs, run `sudo sysctl {RESTRICTION}=0`, and then `sbx-claude sbx vm stop`."
 
 
 def described(plan: Plan) -> Guest:
@@ -58,7 +61,7 @@ def _setup_digest(guest: Guest, host: Host) -> str:
 
 def _look(backend: Backend, instance: str, guest: Guest, host: Host) -> GuestFacts | None:
     # A mount is lost when the host replaces what it is mounted on.
-    mounted = [path for path in guest.protected if guest.engine.can_protect(path, host.disk)]
+    mounted = guest.protected if guest.engine.protects and not backend.joined else ()
     checks = "".join(f"[ ! -w {quote(path)} ] || exit 3\n" for path in mounted)
     result = backend.script(instance, f"cat {READY} || exit\n{checks}cat {layout.HOME}/.claude.json; true")
     if result.status == 3:
@@ -67,7 +70,7 @@ def _look(backend: Backend, instance: str, guest: Guest, host: Host) -> GuestFac
     if result.status != 0 or digest.decode(errors="replace") != _setup_digest(guest, host):
         return None
     said = problem.decode(errors="replace").strip()
-    fix = "Use an image that has bubblewrap and socat, and an engine that lets it mount /proc."
+    fix = UNRESTRICT if RESTRICTION in said else backend.unblock
     inside = Sandbox("blocked", f"bubblewrap does not start ({said})", fix) if said else Sandbox()
     told = versions.parse(version.decode(errors="replace").partition(" ")[0])
     return GuestFacts(told, inside, instance, files.as_table(state))
@@ -94,11 +97,13 @@ def _set_up(backend: Backend, instance: str, guest: Guest, host: Host) -> None:
         f"getent passwd {os.getuid()} >/dev/null || echo {quote(user)} >>/etc/passwd",
         f"umask 022; mkdir -p {os.path.dirname(layout.MANAGED)} && {put(layout.MANAGED, json.dumps(guest.managed))}",
     ]
-    sandbox = join(sandbox_check.bubblewrap("bwrap", script="command -v socat >/dev/null || echo no socat"))
+    has_socat = "command -v socat >/dev/null || echo no socat"
+    sandbox = join(sandbox_check.bubblewrap("bwrap", script=f"{has_socat}; {sandbox_check.NEST}"))
     as_user = [
         f"set -e; umask 077; export HOME={layout.HOME}; mkdir -p {layout.SESSIONS} $HOME/.claude",
         "version=$(claude --version)",
-        f"said=$({sandbox} 2>&1) || said=${{said:-it failed}}",
+        f"restricted=$(grep -qsx 1 /proc/sys/{RESTRICTION.replace('.', '/')} && echo '; {RESTRICTION} is 1' || :)",
+        f"said=$({sandbox} 2>&1) || said=${{said:-it failed}}$restricted",
         f"""printf '%s\\n' {_setup_digest(guest, host)} "$(echo $version)" "$(echo $said)" >{READY}""",
     ]
     for lines, root in ((as_root, True), (as_user, False)):
@@ -108,12 +113,12 @@ def _set_up(backend: Backend, instance: str, guest: Guest, host: Host) -> None:
             raise Unavailable(f"the guest could not be set up: {result.complaint}. {fix}")
 
 
-def bring_up(plan: Plan) -> GuestFacts:
-    guest, host, backend = described(plan), plan.launch.host, connect(plan)
-    for folder in host_run_folders(plan.launch):
-        if folder in guest.protected and guest.engine.can_protect(folder, host.disk):
-            os.makedirs(folder, exist_ok=True)
+def _running(backend: Backend, guest: Guest, host: Host) -> GuestFacts:
     instance = backend.instance_for(guest, host.claude)
+    if backend.joined:
+        terminal.say(
+            "joining the guest of a running session; files that the host has since added or replaced, such as .git/config, are not read-only in it"
+        )
     if running := _look(backend, instance, guest, host):
         return running
     with exclusive(host):
@@ -128,3 +133,18 @@ def bring_up(plan: Plan) -> GuestFacts:
     if not host.guest_salt:
         guests.save(host, guest.options, running)
     return running
+
+
+def bring_up(plan: Plan) -> GuestFacts:
+    guest, backend = described(plan), connect(plan)
+    wanted = [folder for folder in host_run_folders(plan.launch) if folder in guest.protected and guest.engine.protects]
+    made = [folder for folder in wanted if not os.path.isdir(folder)]
+    try:
+        for folder in made:
+            os.makedirs(folder, exist_ok=True)
+        return _running(backend, guest, plan.launch.host)
+    except Failure:
+        for folder in made:
+            with suppress(OSError):
+                os.rmdir(folder)
+        raise

@@ -18,6 +18,8 @@ from launcher.model.facts import Binary
 from launcher.model.guest import Guest
 
 REBUILD = "Run `sbx-claude sbx vm rebuild`, which keeps the login and history"
+# Lima refuses an instance if this path in its folder would not fit a Mac's sockets.
+LONGEST_SOCKET, SOCKET_BYTES = "ssh.sock.1234567890123456", 103
 
 
 def template(guest: Guest) -> Table:
@@ -51,20 +53,30 @@ class Lima(Backend):
     def check(self) -> None:
         self.must("--version", doing="run", fix=self.install)
 
+    def _fitted(self, name: str) -> str:
+        """The instance's name. Under a long home folder it is only the end of the project's, which is its digest."""
+        room = SOCKET_BYTES - len(os.fsencode(f"{os.path.realpath(self.home)}//{LONGEST_SOCKET}"))
+        if len(name) <= room or os.path.isdir(os.path.join(self.home, name)):
+            return name
+        if len(short := name.rpartition("-")[2]) > room:
+            raise Unavailable(f"{self.home} is too long for Lima's sockets; set XDG_STATE_HOME to a shorter folder")
+        return short
+
     def _listed(self, name: str) -> Table | None:
         result = self.ask("list", "--json", name)
         return files.as_table(result.output.partition(b"\n")[0]) if result.status == 0 and result.output else None
 
     def instances(self, name: str) -> dict[str, bool]:
-        found = self._listed(name)
-        return {} if found is None else {name: found.get("status") == "Running"}
+        found = self._listed(instance := self._fitted(name))
+        return {} if found is None else {instance: found.get("status") == "Running"}
 
     def instance_for(self, guest: Guest, claude: Binary) -> str:
         if any("{{" in mount.path for mount in guest.shares):
             raise Unavailable("Lima cannot mount a path that has {{ in it")
         if "network" in guest.options:
             raise Unavailable("Lima has only its own network; remove [vm] network")
-        if (found := self._listed(guest.name)) is not None:
+        instance = self._fitted(guest.name)
+        if (found := self._listed(instance)) is not None:
             config = found.get("config", {})
             mounts = sorted(
                 (mount.get("location"), bool(mount.get("writable"))) for mount in config.get("mounts") or ()
@@ -73,18 +85,18 @@ class Lima(Backend):
                 shapes.lookup(config, f"ssh.{key}") for key in ("forwardAgent", "forwardX11")
             ):
                 raise Unavailable(f"the Lima guest shares something other than this launch asks for. {REBUILD}")
-        return guest.name
+        return instance
 
     def _backup(self, name: str) -> str:
         return os.path.join(self.home, f"{name}.tar")
 
-    def _create(self, guest: Guest) -> None:
-        terminal.say(f"creating the Lima guest {guest.name}; this happens once for each project")
-        file = os.path.join(self.home, f"{guest.name}.yaml")
+    def _create(self, guest: Guest, instance: str) -> None:
+        terminal.say(f"creating the Lima guest {instance}; this happens once for each project")
+        file = os.path.join(self.home, f"{instance}.yaml")
         files.write(file, json.dumps(template(guest), ensure_ascii=False))  # JSON is YAML
-        result = self.must("create", "--tty=false", "--name", guest.name, file, doing="create the guest", timeout=3600)
+        result = self.must("create", "--tty=false", "--name", instance, file, doing="create the guest", timeout=3600)
         if "Non-strict YAML" in result.errors:
-            self.ask("delete", "-f", guest.name)
+            self.ask("delete", "-f", instance)
             raise Unavailable("this Lima does not know a key that keeps the guest closed; Lima 2 or newer is needed")
 
     def _boot(self, instance: str, doing: str) -> None:
@@ -92,7 +104,7 @@ class Lima(Backend):
 
     def start(self, guest: Guest, claude: Binary, instance: str) -> None:
         if not self.instances(instance):
-            self._create(guest)
+            self._create(guest, instance)
         self.instance_for(guest, claude)
         if not self.instances(instance).get(instance):
             self._boot(instance, "start the guest")
@@ -128,7 +140,7 @@ class Lima(Backend):
         self.must("stop", instance, doing="stop the guest", timeout=300)
 
     def discard(self, guest: Guest, claude: Binary) -> None:
-        name = guest.name
+        name = self._fitted(guest.name)
         if not (found := self.instances(name)):
             return
         if not found[name]:
@@ -144,6 +156,7 @@ class Lima(Backend):
         self.must("delete", "-f", name, doing="delete the guest")
 
     def remove(self, name: str) -> None:
+        name = self._fitted(name)
         if self.instances(name):
             self.must("delete", "-f", name, doing="delete the guest")
         for leftover in files.names(self.home):

@@ -5,7 +5,6 @@ import os
 from launcher.base import files
 from launcher.base.files import Table
 from launcher.base.lean_typing import NamedTuple
-from launcher.model.facts import Disk
 
 VOLUME = "/sbx"  # persistent, and outside what the scrub variable makes writable
 HOME = f"{VOLUME}/home"
@@ -18,11 +17,8 @@ DEFAULT_BASE = "docker.io/library/debian:bookworm-slim"
 
 class Engine(NamedTuple):
     program: str
-    protects: str = "files folders"  # what it can make read-only inside a share
+    protects: bool = True  # whether it can make a path inside a share read-only
     limits: str = ""
-
-    def can_protect(self, path: str, disk: Disk) -> bool:
-        return ("files" if disk.exists(path) and not disk.is_folder(path) else "folders") in self.protects
 
 
 ENGINES = {
@@ -31,10 +27,10 @@ ENGINES = {
         "docker",
         limits="the container runs without Docker's seccomp and AppArmor profiles, so that the sandbox inside it can start",
     ),
-    "apple": Engine("container", "folders"),
+    "apple": Engine("container"),
     "lima": Engine(
         "limactl",
-        "",
+        False,
         "hooks and MCP servers in the guest have sudo there, and reach the host's loopback at 192.168.5.2",
     ),
 }

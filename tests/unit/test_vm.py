@@ -7,9 +7,10 @@ import threading
 
 import pytest
 
-from launcher.base import files
+from launcher.base import files, paths
 from launcher.base.errors import Unavailable
-from launcher.engines import image
+from launcher.engines import image, lifecycle
+from launcher.engines.lima import Lima
 from launcher.model.facts import GuestFacts, Project, Sandbox
 from tests.conftest import need
 from tests.harness.facts import HOME, PROJECT, USUAL, PaperDisk, gap_ids, note, planned
@@ -77,9 +78,36 @@ def test_a_folder_that_is_not_shared_cannot_be_added():
     assert "not shared" in str(in_guest("--add-dir", "../other").start)
 
 
+@pytest.mark.parametrize(
+    ("machine", "kernel", "wanted"),
+    [
+        ("x86_64", "Darwin Kernel Version 24.6.0: root:xnu-11417.140.69~1/RELEASE_ARM64_T6000", "arm64"),
+        ("x86_64", "Darwin Kernel Version 24.6.0: root:xnu-11417.140.69~1/RELEASE_X86_64", "x64"),
+        ("aarch64", "#1 SMP Debian", "arm64"),
+    ],
+)
+def test_under_rosetta_the_guest_gets_the_machines_own_architecture(machine, kernel, wanted):
+    assert image.architecture(os.uname_result(("", "", "", kernel, machine))) == wanted
+
+
+@pytest.mark.parametrize(
+    ("user", "instance"),
+    [("u" * 15, "sbx-long-project-0123abcd"), ("u" * 16, "0123abcd"), ("u" * 32, "0123abcd"), ("u" * 33, None)],
+)
+def test_limas_socket_fits_under_a_long_user_name(user, instance):
+    lima = Lima("/bin/false", {}, paths.folders({}, f"/Users/{user}"))
+    guest = lifecycle.described(in_guest())._replace(name="sbx-long-project-0123abcd")
+    if instance is None:
+        with pytest.raises(Unavailable, match="set XDG_STATE_HOME"):
+            lima.instance_for(guest, None)
+    else:
+        assert lima.instance_for(guest, None) == instance
+        assert len(f"{lima.home}/{instance}/ssh.sock.1234567890123456") < 104
+
+
 def test_the_linux_build_for_a_mac_is_checked_against_its_manifest(tmp_path):
     need("curl")
-    platform = "linux-" + ("x64" if os.uname().machine == "x86_64" else "arm64")
+    platform = "linux-" + image.architecture(os.uname())
     for version, content in (("1.0.0", b"whole"), ("2.0.0", b"cut")):
         files.write(f"{tmp_path}/site/{version}/{platform}/claude", content)
         files.write(

@@ -261,13 +261,53 @@ def test_the_docker_client(vm):
     vm.wait_until_tidy()
 
 
+def test_a_missing_init_program_is_named_and_nothing_is_left(vm):
+    vm.write(
+        "/srv/no-init.conf", engines.CONTAINERS_CONF.replace("[engine]", 'init_path = "/nowhere/catatonit"\n[engine]')
+    )
+    before = vm.tree("."), vm.sh("podman volume ls -q")
+    done = vm.launch(*GUEST, "-p", "hi", env={"CONTAINERS_CONF": "/srv/no-init.conf"})
+    assert done.returncode == 69 and "apt-get install catatonit" in done.stderr
+    assert (vm.tree("."), vm.sh("podman volume ls -q")) == before
+
+
 def test_apple_container_keeps_to_its_contract(vm):
+    def shell(script, profile="apple", **options):
+        return vm.launch("sbx", "vm", "shell", "--profile", profile, "--", "sh", "-c", script, **options)
+
     shutil.copy(tools.CHECKOUT / "tests/standins/container", vm.path("/srv/bin"))
     guest_profile(vm, "apple", backend="apple")
-    assert ".git/config" in str(vm.explain("--profile", "apple")["findings"])
+    guest_profile(vm, "wider", backend="apple", mounts=["~/work/other"])
+    assert shell("true", env={"STANDIN_VERSION": "0.11.0"}).returncode == 69
+    # This release masks /proc, and has no option against it.
+    assert shell("true", env={"STANDIN_VERSION": "1.2.0"}).returncode == 0
+    assert "1.2.1 or newer" in vm.explain("--profile", "apple")["findings"][0]["fix"]
+    vm.sh("podman rm --all --force --time=0")
     screen = vm.session("--profile", "apple")
-    assert reached(vm, screen.bang) == CONTAINED and screen.leave() == 0
+    assert reached(vm, screen.bang) == CONTAINED and shell("test -w .git/config").returncode == 1
+    # A second container could not have the volume.
+    vm.sh("git config user.name Other")
+    joined, refused = shell("exit 7"), shell("true", "wider")
+    assert joined.returncode == 7 and "not read-only" in joined.stderr
+    assert refused.returncode == 69 and "end that session" in refused.stderr
+    assert screen.leave() == 0
     vm.wait_until_tidy()
+    assert shell("test -w .git/config").returncode == 1
     for action, state in (("status", "running"), ("stop", "stopped"), ("remove --yes", "absent")):
         assert vm.launch("sbx", "vm", *action.split(), "--profile", "apple").returncode == 0
         assert json.loads(vm.launch("sbx", "vm", "status", "--json", "--profile", "apple").stdout)["state"] == state
+
+
+def test_under_ubuntus_restriction_the_fix_names_it(vm):
+    """The guest is given a kernel's answer, and a bubblewrap that fails as it does there."""
+    in_guest(vm, "true")
+    restricted = """cd /usr/local/bin; printf '#!/bin/sh\\necho setting up uid map: Permission denied; exit 1' >bwrap
+        printf '#!/bin/sh\\ncase $* in *kernel/apparmor_restrict_unprivileged_userns) ;; *) exec /bin/grep "$@"; esac' >grep
+        chmod +x bwrap grep; rm /dev/shm/sbx-claude/ready"""
+    (container,) = vm.sh("podman ps -q").split()
+    vm.run("podman", "exec", "--privileged", "--user=0", container, "sh", "-c", restricted)
+    in_guest(vm, "true")
+    plan = vm.explain(*GUEST)
+    assert (
+        plan["verdict"] == "partial" and "kernel.apparmor_restrict_unprivileged_userns=0" in plan["findings"][0]["fix"]
+    )

@@ -44,6 +44,14 @@ def test_an_instance_that_shares_more_is_never_started(lima, override):
         assert done.returncode == 69 and "shares something other" in done.stderr
 
 
+def test_a_long_state_folder_gets_a_short_instance_that_every_command_finds(lima):
+    env = {"XDG_STATE_HOME": f"{HOME}/{'s' * 38}"}
+    assert "could not start the guest" in lima.launch(*LIMA, env=env).stderr
+    for action, instances in (("stop", 1), ("remove --yes", 0)):
+        assert lima.launch("sbx", "vm", *action.split(), *LIMA, env=env).returncode == 0
+        assert len(list(lima.path(env["XDG_STATE_HOME"]).glob("*/lima/*/lima.yaml"))) == instances
+
+
 def test_a_key_that_lima_does_not_know_is_a_failure(lima):
     done = lima.launch(*LIMA, env={"STANDIN_UNKNOWN_KEY": "portForwards"})
     assert (
