@@ -1,15 +1,27 @@
 # shellcheck shell=sh
 # What ./run sets up before a task. Only `need_programs` installs anything system-wide, and it asks first.
 venv=${top:?}/.venv
-python=python3
+python=
 tools=${XDG_CACHE_HOME:-$HOME/.cache}/sbx-claude-run
 agreed=
 
 say() { printf 'run: %s\n' "$*" >&2; }
 
+usable() { "$1" -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; }
+
+# A Mac's own python3 is 3.9, and often stays first on PATH after a newer one is installed.
+find_python() {
+    for python in python3 python3.15 python3.14 python3.13 python3.12 python3.11 python3.10 \
+        /opt/homebrew/bin/python3 /usr/local/bin/python3; do
+        usable "$python" && return
+    done
+    python=
+    return 1
+}
+
 has() {
     case $1 in
-    python3) python3 -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 10))' 2>/dev/null ;;
+    python3) (find_python) ;;
     system-venv) /usr/bin/python3 -c 'import ensurepip' 2>/dev/null ;;
     *) PATH=$PATH:/usr/sbin command -v "$1" >/dev/null ;;
     esac
@@ -63,10 +75,15 @@ need_programs() {
     sh -c "$install" </dev/null >&2
 }
 
+need_python() {
+    [ -n "$python" ] || find_python || { need_programs python3 && find_python; } ||
+        { say "Python 3.10 or newer is needed; install it, and run this again" && exit 1; }
+}
+
 # The argument is the extras to install, such as [dev].
 need_venv() {
-    if [ ! -x "$venv/bin/pip" ]; then
-        [ "$python" != python3 ] || need_programs python3
+    if [ ! -x "$venv/bin/pip" ] || ! usable "$venv/bin/python"; then
+        need_python
         "$python" -m venv --clear "$venv"
     fi
     stamp="$venv/.installed${1-}"
