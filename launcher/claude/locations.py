@@ -3,7 +3,7 @@
 MANAGED_FOLDER = {"linux": "/etc/claude-code", "macos": "/Library/Application Support/ClaudeCode"}
 MDM_FOLDER = "/Library/Managed Preferences"
 MDM_DOMAIN = "com.anthropic.claudecode"
-WINDOWS_POLICY = "/mnt/c/Program Files/ClaudeCode/managed-settings.json"
+WINDOWS_DRIVE = "/mnt/c"  # Claude Code looks here, wherever WSL mounts it
 INSTALLED_AT = (".local/bin/claude", ".claude/local/claude")
 
 # The scrub variable makes these writable for every command. So it does /tmp, which is a temporary folder.

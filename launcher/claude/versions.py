@@ -7,6 +7,7 @@ NEWEST_TESTED = (2, 1, 358)
 AUTO_IS_DEFAULT = (2, 1, 283)
 BANG_LEAVES_SANDBOX = (2, 1, 260)
 BACKGROUND_ASKS_FOR_TRUST = (2, 1, 314)  # the first build on which this was measured
+MACOS_HIDES_PROCESSES = (2, 1, 323)  # read from its Seatbelt profile
 
 ALLOWS_ABOVE_WRITABLE = (2, 1, 358)  # allowRead on a folder leaves a writable one inside it writable
 EXPANDS_PATTERNS_QUICKLY = (2, 1, 314)

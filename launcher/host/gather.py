@@ -4,7 +4,7 @@ import os
 import pwd
 from functools import partial
 
-from launcher.base import files, paths, process
+from launcher.base import paths, process
 from launcher.base.errors import BadConfig
 from launcher.base.lean_typing import NamedTuple
 from launcher.base.names import Platform
@@ -49,14 +49,23 @@ def _account() -> pwd.struct_passwd | None:
         return None
 
 
-def workspace(cwd: str | None = None) -> Workspace:
+def _disk(platform: Platform) -> Disk:
+    if platform == "linux" and not os.path.isdir(locations.WINDOWS_DRIVE):
+        return Disk()
+    from launcher.host.spelling import FoldingDisk
+
+    return FoldingDisk("/" if platform == "macos" else os.path.dirname(locations.WINDOWS_DRIVE))
+
+
+def workspace(cwd: str | None = None, platform: Platform | None = None) -> Workspace:
     env = process.own_environment()
     account = None if env.get("HOME") else _account()
     home = account.pw_dir if account else env.get("HOME", "")
     if not os.path.isabs(home):
         raise BadConfig("HOME", "must be set to an absolute path")
-    home = os.path.realpath(home)
-    return Workspace(env, paths.folders(env, home), project.around(cwd or project.working_directory(), home), Disk())
+    disk = _disk(platform := platform or process.PLATFORM)
+    home, cwd = disk.real(home), disk.real(cwd or project.working_directory())
+    return Workspace(env, paths.folders(env, home), project.around(cwd, home), disk, platform)
 
 
 def find_claude(workspace: Workspace, config: Config, named: str | None = None, wary: bool = False) -> Binary:
@@ -90,9 +99,9 @@ def _sandbox(workspace: Workspace, env: dict[str, str], settings: Settings) -> S
             return shadow
     pinned = {name: settings.value(f"sandbox.{name}Path") for name in sandbox.PACKAGES}
     proc = settings.value("sandbox.enableWeakerNestedSandbox") is not True
-    return workspace.disk.once(
-        ("sandbox", own, proc, *pinned.values()), lambda: sandbox.check_linux({"PATH": own}, pinned, proc)
-    )
+    nests = settings.value("sandbox.network.allowAllUnixSockets") is not True
+    check = partial(sandbox.check_linux, {"PATH": own}, pinned, proc, nests)
+    return workspace.disk.once(("sandbox", own, proc, nests, *pinned.values()), check)
 
 
 def _found_layers(workspace: Workspace, args: ClaudeArgs, folder: str, user: str) -> list[Layer]:
@@ -137,7 +146,7 @@ def host(workspace: Workspace, config: Config, user_args: ClaudeArgs, named: str
         moved=tuple(dict.fromkeys(pair for pair in pairs if pair[0] in surroundings.WATCHED and pair[1])),
         side_doors=workspace.disk.once("side doors", lambda: surroundings.side_doors(home)),
         temp=os.path.join(paths.absolute(temp, home, project.cwd), f"claude-{os.getuid()}"),
-        windows_policy=files.peek_json(locations.WINDOWS_POLICY).get("wslInheritsWindowsSettings") is True,
+        windows_policy=scopes.windows_policy(),
     )
     if config.profile.route == "vm" or config.profile.vm or "scrub" not in config.policy.allowed_routes:
         from launcher.state import guests

@@ -141,7 +141,7 @@ class Host(NamedTuple):
     moved: tuple[tuple[str, str], ...] = ()  # each value that any profile or settings file gives a variable of `MOVES`
     side_doors: tuple[str, ...] = ()  # other mounts of the home folder, and Windows' own home folders
     temp: str = "/tmp/claude"  # the folder in which the sandbox lets commands write
-    windows_policy: bool = False
+    windows_policy: str = ""  # the source that hands Windows' managed settings to WSL
     engines: tuple[str, ...] = ()  # the installed VM back ends, best first
     guest: GuestFacts | None = None  # None until the guest has come up once
     guest_salt: str = ""  # sets a throwaway guest apart from the project's own

@@ -65,7 +65,11 @@ def plan(launch: Launch) -> Plan:
     if launch.kind == "print" and name == "direct":
         why = "there is no `!` prompt, so the strict settings are enough"
     judged = routes.judged(set_up(name))
-    if launch.kind == "session" and name == "direct" != launch.config.profile.route and judged.verdict != "contained":
+    if (
+        launch.kind == "session"
+        and name == "direct" != launch.config.profile.route
+        and judged.verdict not in ("contained", "partial")
+    ):
         # Say first what stands in the way of the route that would have been taken.
         first = (finding for finding in judged.findings if finding not in set_up(name).findings)
         judged = judged._replace(findings=findings.ordered((*first, *set_up("background").findings, *judged.findings)))

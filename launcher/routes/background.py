@@ -8,7 +8,7 @@ from launcher.model.findings import Finding
 from launcher.model.launch import Launch
 from launcher.model.plan import Plan
 from launcher.routes import Route, common, proof
-from launcher.rules import prompts
+from launcher.rules import machine, prompts
 from launcher.rules.loosening import removal
 
 COSTS = "the start is slower; ← leaves the session, as /exit does; --session-id is ignored"
@@ -23,7 +23,7 @@ def disabled(launch: Launch) -> Iterator[Finding]:
 
 
 def set_up(launch: Launch) -> Plan:
-    launch, obstacles = common.sandboxed(launch), (prompts.scrub_forced, disabled)
+    launch, obstacles = common.sandboxed(launch), (prompts.scrub_forced, disabled, machine.guarded_folder)
     if launch.args.detached:
         return common.plan(launch, "background", *obstacles)._replace(start="detach")
     # By default a background session moves its edits to a worktree, and commits and pushes them.

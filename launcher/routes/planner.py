@@ -25,6 +25,10 @@ def _refusal(launch: Launch, route: RouteName) -> str:
             f"{file}: min_version needs Claude Code {versions.spell(profile.min_version)}, "
             f"and this is {versions.spell(version)}; run `claude update`"
         )
+    if policy.grants is not None:
+        from launcher.rules import forbidden
+
+        return forbidden.refusal(launch)
     return ""
 
 

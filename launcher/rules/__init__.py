@@ -11,12 +11,14 @@ Rule = Callable[[Launch], Iterator[Finding]]
 
 RULES: tuple[Rule, ...] = (
     machine.version_unknown, machine.sandbox_unavailable, machine.managed_unreadable, machine.policy_helper,
-    machine.windows_policy, loosening.not_strict, loosening.platform_left_out, loosening.loose_keys,
-    loosening.every_domain, loosening.excluded_commands, variables.key_visible, variables.secrets_passed,
-    variables.secrets_kept, grants.granted_paths,
-    grants.reopened_stores, grants.denial_undone, grants.stores_visible, notes.version, notes.rejected_files,
-    notes.unknown_keys, prompts.elsewhere, notes.newer_keys, notes.ignored_keys, notes.overridden_keys,
-    notes.own_login, notes.untrusted_repository, notes.project_runs_later, notes.store_replaced,
+    machine.windows_policy, machine.processes_visible,
+    loosening.not_strict, loosening.platform_left_out, loosening.loose_keys, loosening.every_domain,
+    loosening.excluded_commands,
+    variables.key_visible, variables.secrets_passed, variables.secrets_kept,
+    grants.granted_paths, grants.reopened_stores, grants.denial_undone, grants.stores_visible,
+    prompts.elsewhere,
+    notes.version, notes.rejected_files, notes.unknown_keys, notes.newer_keys, notes.ignored_keys,
+    notes.overridden_keys, notes.own_login, notes.untrusted_repository, notes.project_runs_later, notes.store_replaced,
 )  # fmt: skip
 
 

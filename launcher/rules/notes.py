@@ -18,6 +18,11 @@ def _written(launch: Launch) -> Iterator[Layer]:
     return (layer for layer in launch.settings.layers if layer.scope != "route" and layer.file != built_in)
 
 
+def _said(launch: Launch, layer: Layer) -> object:
+    """A key of the administrator's that does nothing leaves open what it was to close."""
+    return ALWAYS if paths.within(layer.file, launch.host.folders.system) else None
+
+
 def version(launch: Launch) -> Iterator[Finding]:
     found = launch.host.claude.version
     if not found:
@@ -55,7 +60,8 @@ def unknown_keys(launch: Launch) -> Iterator[Finding]:
                 )
             else:
                 message = f"{key} is not a setting of {newest}"
-                yield Finding("unknown-key", "note", message, "Check its spelling and its place.").at(layer, key)
+                fix = "Check its spelling and its place."
+                yield Finding("unknown-key", "note", message, fix, say=_said(launch, layer)).at(layer, key)
 
 
 def _rows(launch: Launch) -> Iterator[tuple[str, keys.Key, object, Layer]]:
@@ -71,13 +77,15 @@ def newer_keys(launch: Launch) -> Iterator[Finding]:
     for key, row, _, layer in _rows(launch):
         if found and found < row.since:
             message = f"{key} needs {versions.spell(row.since)}, so {versions.spell(found)} ignores it"
-            yield Finding("key-too-new", "note", message, "Run `claude update`.").at(layer, key)
+            yield Finding("key-too-new", "note", message, "Run `claude update`.", say=_said(launch, layer)).at(
+                layer, key
+            )
 
 
 def ignored_keys(launch: Launch) -> Iterator[Finding]:
     for key, row, value, layer in _rows(launch):
         if value and layer.scope not in MANAGED and launch.settings.ignores(layer, key):
-            fix, say = "Move it to a profile or to the user's settings.", None
+            fix, say = "Move it to a profile or to the user's settings.", _said(launch, layer)
             if row.scopes == "managed":
                 fix = "Move it to managed settings."
             elif key == keys.DOMAINS:

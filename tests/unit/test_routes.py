@@ -37,7 +37,7 @@ MISSING = Sandbox("missing", "socat is not installed", "Install it.")
         ([], {"platform": "macos"}, "background", "contained"),
         ([], {"platform": "macos", "scopes": NO_BACKGROUND}, "direct", "uncontained"),
         ([], {"platform": "macos", "env": {"CLAUDE_CODE_DISABLE_AGENT_VIEW": "1"}}, "direct", "uncontained"),
-        ([], {"platform": "macos", "scopes": NO_BACKGROUND, "version": "2.1.259"}, "direct", "contained"),
+        ([], {"platform": "macos", "scopes": NO_BACKGROUND, "version": "2.1.259"}, "direct", "partial"),
         ([], {"platform": "macos", "scopes": NO_BACKGROUND, "profile": 'vm.backend = "lima"'}, "vm", "contained"),
         ([], {"platform": "macos", "base": "scrub"}, "scrub", "uncontained"),
         ([], {"base": "background", "scopes": NO_BACKGROUND}, "background", "uncontained"),

@@ -18,10 +18,12 @@ COMMANDS = {
     "trust": "review and approve what this repository asks for",
     "init": "print the alias and completions for a shell",
     "setup": "put the alias in the shell's start-up file",
+    "report": "sum up collected reports: who is not covered, and why",
     "export": "turn a profile into Claude Code managed settings",
     "schema": "print the JSON Schema of a profile or of the policy",
     "vm": "manage this project's guest",
     "wrap": "launch a given binary, for editors and the Agent SDK",
+    "version": "print the launcher's own version",
 }
 
 

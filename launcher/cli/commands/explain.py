@@ -13,6 +13,7 @@ from launcher.claude import arguments, keys, versions
 from launcher.cli import gate
 from launcher.cli.commands import Parser, print_json
 from launcher.cli.launch import plan_for
+from launcher.cli.stamp import stamp
 from launcher.host import gather
 from launcher.model import environment, findings
 from launcher.model.access import grants
@@ -99,13 +100,11 @@ def as_text(plan: Plan) -> Iterator[str]:
 
 
 def run(options: Namespace) -> int:
-    workspace = gather.workspace()
+    workspace = gather.workspace(platform=options.platform)
     profile, user_args = arguments.take_profile(options.args)
-    plan = plan_for(
-        workspace._replace(platform=options.platform or workspace.platform), profile or options.profile, user_args
-    )
+    plan = plan_for(workspace, profile or options.profile, user_args)
     if options.json:
-        print_json(as_json(plan))
+        print_json(stamp(workspace.project.root) | as_json(plan))
     else:
         terminal.show(*as_text(plan))
     return 0

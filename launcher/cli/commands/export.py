@@ -84,10 +84,9 @@ def run(options: Namespace) -> int:
     workspace = gather.workspace()
     platform: Platform = options.platform or ("macos" if options.format == "mobileconfig" else workspace.platform)
     name = workspace.active(options.profile)
-    profile = profiles.fold(
-        name, profiles.chain(name, workspace.folders, platform, "--profile"), workspace.folders.home
-    )
-    settings, left_out = managed_settings(profile, policy.load(workspace.folders, platform).settings or {})
+    rules = policy.load(workspace.folders, platform)
+    sources = profiles.chain(name, workspace.folders, platform, "--profile", rules.base)
+    settings, left_out = managed_settings(profiles.fold(name, sources, workspace.folders.home), rules.settings or {})
     if options.format == "json":
         print_json(settings)
     else:

@@ -7,6 +7,7 @@ from launcher.base.files import Table
 from launcher.cli import gate
 from launcher.cli.commands import Parser, print_json
 from launcher.cli.launch import plan_for
+from launcher.cli.stamp import stamp
 from launcher.host import gather
 from launcher.model import findings
 from launcher.verify.driver import Observed
@@ -59,7 +60,7 @@ def run(options: Namespace) -> int:
     plan = plan_for(gather.workspace(), options.profile, stored=False)
     report = measure(plan, terminal.say)
     if options.json:
-        print_json(as_json(report))
+        print_json(stamp(plan.launch.host.project.root) | as_json(report))
     else:
         show(report)
     return 0 if report.plan.verdict == "contained" else 1

@@ -70,7 +70,7 @@ def _inside(launch: Launch, described: Guest) -> Host:
         homes=(),
         key_files=(*holders, *(file for file in host.key_files if paths.within(file, host.project.root))),
         temp="/tmp/claude",
-        windows_policy=False,
+        windows_policy="",
         is_guest=True,
         moved=(),
         side_doors=(),
@@ -89,7 +89,7 @@ def _about_the_guest(launch: Launch, described: Guest) -> Iterator[Finding]:
     engine = described.engine
     run_later = layout.host_run_folders(launch) + layout.host_run_files(launch)
     writable = [path for path in run_later if path not in described.protected]
-    writable += [path for path in described.protected if not engine.can_protect(path, launch.host.disk)]
+    writable += () if engine.protects else described.protected
     names = ", ".join(dict.fromkeys(os.path.relpath(path, launch.host.project.root) for path in writable))
     message = f"Hooks, MCP servers and file tools in the guest can write what the host later runs: {names}, and any other project file"
     yield Finding(
