@@ -16,7 +16,7 @@ ONE_VALUE = frozenset(
     --fallback-model --input-format --json-schema --managed-settings --max-budget-usd --max-thinking-tokens --max-turns
     --messaging-socket-path --model --name --output-format --parent-session-id --permission-mode
     --permission-prompt-tool --permission-prompts --plan-mode-instructions --plugin-dir --plugin-dir-no-mcp
-    --plugin-url --prefill --remote-control-session-name-prefix --resume-drops-turn --resume-session-at --rewind-files
+    --plugin-url --prefill --project-config-root --remote-control-session-name-prefix --resume-drops-turn --resume-session-at --rewind-files
     --sdk-url --session-id --setting-sources --settings --system-prompt --system-prompt-file --system-prompt-snapshot
     --task-budget --team-name --teammate-mode --thinking --thinking-display --workload""".split()
 )
@@ -49,3 +49,4 @@ LEADING_SUBCOMMANDS = frozenset("attach daemon kill logs respawn rm stop".split(
 SUBCOMMAND_SINCE: dict[str, Version] = {"purge": (2, 1, 314), "accept-program": (2, 1, 358)}
 
 MANUAL_MODES = ("default", "manual")
+UNATTENDED_MODES = ("auto", "bypassPermissions", "dontAsk")

@@ -23,7 +23,11 @@ SANDBOX_GIT = """commondir config.lock config.worktree config.worktree.lock glab
     lfs/.claude-sandbox-noreplace lfs objects/info/alternates objects/info/.claude-sandbox-noreplace
     objects/info/commit-graphs/.claude-sandbox-noreplace objects/info/commit-graphs info/exclude info""".split()
 
-# All are empty but these, given by the SHA-256 prefix of what Claude Code writes.
-CONTENT = {"commondir": ("cdb4ee2aea69cc6a83331bbe96dc2caa",), ".bash_profile": ("07c8dc873189a957ef6ab748ed214c2f",)}
+# All are empty but these, given by the SHA-256 prefix of what Claude Code, or the helpers' enclosure, writes.
+CONTENT = {
+    ".mcp.json": ("372a7f8c1e988f58480012e741582e13",),
+    "commondir": ("cdb4ee2aea69cc6a83331bbe96dc2caa",),
+    ".bash_profile": ("07c8dc873189a957ef6ab748ed214c2f",),
+}
 
 EXCLUDE_HEADING = b"# claude-code scrub-mode stubs"

@@ -5,6 +5,8 @@ NO_AGENT_VIEW = "CLAUDE_CODE_DISABLE_AGENT_VIEW"
 CONFIG_DIR = "CLAUDE_CONFIG_DIR"
 ENV_FILE = "CLAUDE_ENV_FILE"  # a script that runs inside the sandbox before each command, and before nothing else
 WRAPPER = "CLAUDE_CODE_PROCESS_WRAPPER"
+COWORK = "CLAUDE_CODE_USE_COWORK_PLUGINS"  # the user's settings are then cowork_settings.json
+PREFIX = "CLAUDE_CODE_SHELL_PREFIX"  # a program that is handed each command, hook, MCP server and status line
 TMPDIR = "CLAUDE_CODE_TMPDIR"
 NO_REVIEW_TRUST = "CLAUDE_CODE_DISABLE_ULTRAREVIEW_TRUST_CHECK"
 

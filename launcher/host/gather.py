@@ -4,7 +4,7 @@ import os
 import pwd
 from functools import partial
 
-from launcher.base import paths, process
+from launcher.base import paths, process, shapes
 from launcher.base.errors import BadConfig
 from launcher.base.lean_typing import NamedTuple
 from launcher.base.names import Platform
@@ -14,9 +14,10 @@ from launcher.claude.settings import REPOSITORY, Layer, Settings
 from launcher.config import policy, selection
 from launcher.config.policy import Policy
 from launcher.config.selection import Config
-from launcher.host import binary, project, sandbox, scopes, surroundings
+from launcher.host import binary, helpers, project, sandbox, scopes, surroundings
 from launcher.model.facts import Binary, Disk, Host, Project, Sandbox
 from launcher.model.guest import ENGINES
+from launcher.model.launch import requested
 
 
 class Workspace(NamedTuple):
@@ -104,12 +105,23 @@ def _sandbox(workspace: Workspace, env: dict[str, str], settings: Settings) -> S
     return workspace.disk.once(("sandbox", own, proc, nests, *pinned.values()), check)
 
 
-def _found_layers(workspace: Workspace, args: ClaudeArgs, folder: str, user: str) -> list[Layer]:
-    disk, sources = workspace.disk, args.last("--setting-sources")
+def _can_enclose(host: Host, settings: Settings) -> bool:
+    """On Linux the sandbox's own trial has shown it. On macOS it counts once a write has been seen to fail."""
+    if host.platform == "linux":
+        return os.uname().machine in ("x86_64", "aarch64") and not settings.value("sandbox.enableWeakerNestedSandbox")
+    if not host.helpers:
+        return True
+    from launcher.host import seatbelt
+
+    return host.platform == process.PLATFORM and host.disk.once("seatbelt", seatbelt.refuses_a_write)
+
+
+def _found_layers(workspace: Workspace, args: ClaudeArgs, folder: str, user: str, cowork: bool) -> list[Layer]:
+    disk, sources = workspace.disk, (args.last("--setting-sources"), args.last("--project-config-root"), cowork)
     return [
         *disk.once(("managed", folder), lambda: scopes.managed(workspace.platform, folder, user)),
         *scopes.from_flags(args, workspace.project.cwd, workspace.folders.home),
-        *disk.once(("personal", folder, sources), lambda: scopes.personal(workspace.project, folder, args)),
+        *disk.once(("personal", folder, sources), lambda: scopes.personal(workspace.project, folder, args, cowork)),
     ]
 
 
@@ -118,7 +130,11 @@ def host(workspace: Workspace, config: Config, user_args: ClaudeArgs, named: str
     env, home, account = {**workspace.env, **config.profile.env}, workspace.folders.home, _account()
     folder, project = config_dir(env, workspace), workspace.project
     args = arguments.parse([*config.profile.args, *user_args.words])
-    layers = config.layers(_found_layers(workspace, args, folder, account.pw_name if account else ""), project.root)
+    found_layers = partial(_found_layers, workspace, args, folder, account.pw_name if account else "")
+    layers = config.layers(found_layers(variables.is_on(env.get(variables.COWORK))), project.root)
+    if any(variables.is_on(shapes.lookup(layer.data, f"env.{variables.COWORK}")) for layer in layers):
+        # Settings set it only after the usual file has been read, so either may be in force.
+        layers += tuple(layer for layer in found_layers(True) if layer not in layers)
     # Whether a key that we do not know is harmless depends on the version, which may have changed behind a shim.
     unknown = (schema.unknown_keys({"sandbox": layer.data.get("sandbox", {})}) for layer in layers)
     claude = find_claude(workspace, config, named, wary=any(unknown))
@@ -148,6 +164,8 @@ def host(workspace: Workspace, config: Config, user_args: ClaudeArgs, named: str
         temp=os.path.join(paths.absolute(temp, home, project.cwd), f"claude-{os.getuid()}"),
         windows_policy=scopes.windows_policy(),
     )
+    found = found._replace(helpers=helpers.find(requested(found, config, user_args)))
+    found = found._replace(can_enclose=_can_enclose(found, settings))
     if config.profile.route == "vm" or config.profile.vm or "scrub" not in config.policy.allowed_routes:
         from launcher.state import guests
 

@@ -7,7 +7,7 @@ from functools import partial
 from launcher import routes, rules
 from launcher.base.errors import BadConfig
 from launcher.base.names import ROUTES, SEVERITIES, RouteName, Severity
-from launcher.claude import versions
+from launcher.claude import variables, versions
 from launcher.claude.arguments import ClaudeArgs
 from launcher.claude.settings import MANAGED, Settings
 from launcher.host import jobs, project, scopes
@@ -32,10 +32,10 @@ def judge(
     launch: Launch, args: ClaudeArgs, cwd: str, route: str, env: dict[str, str], record: Record | None
 ) -> Findings:
     """The gaps of a session. `launch` lends the facts about the machine; what its `record` names still stands."""
-    host = launch.host._replace(project=project.around(cwd, launch.host.home), env=env)
+    host = launch.host._replace(project=project.around(cwd, launch.host.home), env=env, helpers=())
     try:
         given = list(scopes.from_flags(args, cwd, host.home))
-        layers = scopes.personal(host.project, host.config_dir, args)
+        layers = scopes.personal(host.project, host.config_dir, args, variables.is_on(env.get(variables.COWORK)))
     except BadConfig as error:
         return (
             Finding("session-unreadable", "unknown", f"Its settings cannot be read: {error}", "Start a new session."),

@@ -117,13 +117,15 @@ def windows_policy(drive: str = locations.WINDOWS_DRIVE) -> str:
     return ""
 
 
-def personal(project: Project, config_dir: str, call: ClaudeArgs) -> list[Layer]:
+def personal(project: Project, config_dir: str, call: ClaudeArgs, cowork: bool = False) -> list[Layer]:
     """The local, project and user scopes, less those that --setting-sources drops."""
     named = call.last("--setting-sources")
     wanted = ("local", "project", "user") if named is None else [name.strip() for name in named.split(",")]
-    places = [("local", os.path.join(root, ".claude/settings.local.json"), root) for root in project.folders]
-    places.append(("project", os.path.join(project.cwd, ".claude/settings.json"), project.cwd))
-    places.append(("user", os.path.join(config_dir, "settings.json"), config_dir))
+    moved = call.last("--project-config-root")
+    folders = [os.path.normpath(os.path.join(project.cwd, moved)), *project.folders[1:]] if moved else project.folders
+    places = [("local", os.path.join(root, ".claude/settings.local.json"), root) for root in folders]
+    places.append(("project", os.path.join(folders[0], ".claude/settings.json"), folders[0]))
+    places.append(("user", os.path.join(config_dir, "cowork_" * cowork + "settings.json"), config_dir))
     return [layer for scope, file, root in places if scope in wanted for layer in read(scope, file, root)]
 
 

@@ -73,6 +73,12 @@ def writable(launch: Launch) -> frozenset[str]:
     return frozenset([launch.host.disk.real(launch.host.temp), *(g.path for g in grants(launch) if g.access != "read")])
 
 
+def editable(launch: Launch) -> list[str]:
+    """Where a command may have changed a program. The project comes first. On scrub, all of /tmp is writable."""
+    host = launch.host
+    return [host.project.root, *sorted(writable(launch)), *["/tmp"] * (not paths.within(host.home, "/tmp"))]
+
+
 def _denied_in(launch: Launch, layer: Layer) -> list[str]:
     host, alone = launch.host, launch._replace(settings=Settings([layer], None))
     if layer.scope == "route":  # ours are real already

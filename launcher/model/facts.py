@@ -125,6 +125,20 @@ class GuestFacts(NamedTuple):
     state: Table | None = None  # its .claude.json
 
 
+class Helper(NamedTuple):
+    """A program that Claude Code starts by itself, outside its sandbox."""
+
+    kind: str
+    command: str  # as a line of shell
+    file: str
+    key: str
+    wrapped: bool = True  # Claude Code starts it through the shell prefix
+    server: str = ""  # an MCP or language server's name
+    argv: tuple[str, ...] = ()
+    name: str = ""
+    tie: str = ""  # what lets it run the project's code
+
+
 class Host(NamedTuple):
     platform: Platform
     env: dict[str, str]  # with the profile's variables
@@ -145,6 +159,8 @@ class Host(NamedTuple):
     engines: tuple[str, ...] = ()  # the installed VM back ends, best first
     guest: GuestFacts | None = None  # None until the guest has come up once
     guest_salt: str = ""  # sets a throwaway guest apart from the project's own
+    helpers: tuple[Helper, ...] = ()
+    can_enclose: bool = True
     is_guest: bool = False  # these facts describe the inside of a guest
     terminal: bool = True  # standard output is one; otherwise Claude Code shows no prompt
 

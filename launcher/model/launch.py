@@ -5,7 +5,7 @@ import os
 from launcher.base import paths
 from launcher.base.files import Table
 from launcher.base.lean_typing import NamedTuple
-from launcher.claude import arguments, cli, keys, variables
+from launcher.claude import arguments, cli, keys, variables, versions
 from launcher.claude.arguments import ClaudeArgs, Kind
 from launcher.claude.settings import Layer, Settings
 from launcher.config.selection import Config
@@ -60,6 +60,19 @@ class Launch(NamedTuple):
             return None if mode in cli.MANUAL_MODES else (mode, "", "--permission-mode")
         mode, layer = self.settings.winner(keys.MODE)
         return (mode, layer.file, keys.MODE) if layer and mode not in cli.MANUAL_MODES else None
+
+    @property
+    def asks_nobody(self) -> bool:
+        """Whether the permission mode lets Claude write without a person's yes. Auto is the default, but not on scrub."""
+        if mode := self.named_mode:
+            return mode[0] in cli.UNATTENDED_MODES and not self.scrubbed
+        chosen = self.args.has("--permission-mode") or self.settings.value(keys.MODE)
+        return (
+            self.kind == "session"
+            and not chosen
+            and not self.scrubbed
+            and self.settings.version >= versions.AUTO_IS_DEFAULT
+        )
 
     def counts(self, key: str) -> bool:
         row = keys.KEYS[key]

@@ -7,12 +7,16 @@ from launcher import rules
 from launcher.base import paths, shapes
 from launcher.base.files import Table
 from launcher.base.names import RouteName
-from launcher.claude import locations, variables
-from launcher.model import access, environment
+from launcher.claude import keys, locations, variables
+from launcher.model import access, environment, helpers
 from launcher.model.launch import COMMAND_ENV, Launch
 from launcher.model.plan import Plan
 from launcher.model.stores import stores
 from launcher.routes import view
+
+PACKAGE = os.path.dirname(os.path.dirname(__file__))
+INSTALLED = (PACKAGE, os.path.join(os.path.dirname(PACKAGE), "_sbx_claude.py"))
+_IN_A_RULE = str.maketrans({"(": "\\(", ")": "\\)"})
 
 
 def strict(places: dict[str, list[str]], opened: list[str], protected: list[str], names: Iterable[str]) -> Table:
@@ -38,6 +42,17 @@ def _protected(launch: Launch) -> list[str]:
     return protected
 
 
+def _file_tool_rules(launch: Launch) -> list[str]:
+    """Claude reads its own memory and long outputs among the transcripts."""
+    host, spared = launch.host, (*launch.config.profile.reopened, "transcripts")
+    own = [host.disk.real(path) for path in (*host.folders[1:], *INSTALLED)]
+    closed = {
+        "Read": [path for name, found in stores(host).items() if name not in spared for path in found],
+        "Edit": [path for path in own if not paths.within(path, host.project.root) and not host.is_guest],
+    }
+    return [f"{tool}(/{path.translate(_IN_A_RULE)})" for tool, found in closed.items() for path in dict.fromkeys(found)]
+
+
 def _sandboxed(launch: Launch) -> Launch:
     host, project, profile, seen = launch.host, launch.host.project, launch.config.profile, view.of(launch)
     # Git needs the top level from a subfolder, and the main checkout's git directory from a linked worktree.
@@ -46,7 +61,11 @@ def _sandboxed(launch: Launch) -> Launch:
     filesystem = {"allowWrite": needed, "denyRead": seen.hidden, "allowRead": seen.shown}
     env = {name: value for name, value in profile.env.items() if name != variables.CONFIG_DIR}
     env |= {variables.SCRUB: "0", variables.ENV_FILE: os.path.join(host.session, COMMAND_ENV)}
-    return launch.adding({"sandbox": shapes.merge(sandbox, {"filesystem": filesystem}), "env": env})
+    if not helpers.obstacle(launch):
+        env[variables.PREFIX] = helpers.prefix(launch)
+        filesystem["allowRead"] = [*seen.shown, host.disk.real(helpers.prefix(launch))]  # commands start through it too
+    sandbox = shapes.merge(sandbox, {"filesystem": filesystem})
+    return launch.adding({"sandbox": sandbox, "permissions": {"deny": _file_tool_rules(launch)}, "env": env})
 
 
 def sandboxed(launch: Launch) -> Launch:
@@ -55,6 +74,9 @@ def sandboxed(launch: Launch) -> Launch:
 
 
 def plan(launch: Launch, route: RouteName, *obstacles: rules.Rule, flags: tuple[str, ...] = ()) -> Plan:
+    written = launch.unrouted().settings.winner(keys.BLOCK_WRITES)
+    if launch.asks_nobody and not (written[0] is False and written[1] and written[1].scope == "profile"):
+        launch = launch.adding(shapes.nest(keys.BLOCK_WRITES, True))
     argv, seen = (launch.host.claude.path, *flags, *launch.args.words), view.of(launch)
     found = (*rules.apply(launch, *obstacles), *view.notes(launch, seen))
     return Plan(launch, route, argv, findings=found, links=tuple(seen.links))

@@ -58,6 +58,7 @@ def paths_of(launch: Launch, every_tool: bool) -> list[str]:
 
     found = [*_git(host, spelled(tools.GIT_CONFIG)), *spelled(tools.GIT_FILES), host.disk.real(host.claude.path)]
     found += stores.folders(host, [launch.written(variables.ENV_FILE, *REPOSITORY)])
+    found += stores.folders(host, [launch.written(variables.PREFIX, *REPOSITORY).partition(" -")[0]])
     if every_tool:
         search = stores.folders(host, [launch.written("PATH", *REPOSITORY)])
         found += [*spelled(tools.TOOLS), *_programs(host, [each for each in search if not paths.is_system(each)])]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from launcher.base.names import PROMISES, Promise
 from launcher.claude import arguments, keys
 from launcher.claude.arguments import ClaudeArgs
-from launcher.model import access, environment
+from launcher.model import access, environment, helpers
 from launcher.model.launch import Launch
 from launcher.model.plan import Plan
 
@@ -37,6 +37,8 @@ def _kept(launch: Launch) -> set[Promise]:
         or set(secrets) - set(environment.hidden(launch))
     ):
         broken.add("credentials")
+    if helpers.open_ones(launch):
+        broken.add("network")
     if environment.key_is_visible(launch):
         broken.add("key")
     return set(PROMISES) - broken

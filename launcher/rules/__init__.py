@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from launcher.model import findings
 from launcher.model.findings import Finding
 from launcher.model.launch import Launch
-from launcher.rules import grants, loosening, machine, notes, prompts, variables
+from launcher.rules import grants, helpers, loosening, machine, notes, prompts, variables
 
 Rule = Callable[[Launch], Iterator[Finding]]
 
@@ -16,7 +16,7 @@ RULES: tuple[Rule, ...] = (
     loosening.excluded_commands,
     variables.key_visible, variables.secrets_passed, variables.secrets_kept,
     grants.granted_paths, grants.reopened_stores, grants.denial_undone, grants.stores_visible,
-    prompts.elsewhere,
+    helpers.helper_open, helpers.prefix_taken, helpers.preloaded, helpers.file_tools_open, prompts.elsewhere,
     notes.version, notes.rejected_files, notes.unknown_keys, notes.newer_keys, notes.ignored_keys,
     notes.overridden_keys, notes.own_login, notes.untrusted_repository, notes.project_runs_later, notes.store_replaced,
 )  # fmt: skip

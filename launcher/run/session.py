@@ -8,10 +8,10 @@ from launcher.base import files, process, terminal
 from launcher.base.errors import Unavailable
 from launcher.base.files import Table
 from launcher.claude import variables
-from launcher.model import findings
+from launcher.model import findings, helpers
 from launcher.model.launch import COMMAND_ENV, SETTINGS
 from launcher.model.plan import Plan
-from launcher.run import command_env, tidy, traces
+from launcher.run import command_env, prefix, tidy, traces
 from launcher.state import ledger
 from launcher.state.ledger import Record
 
@@ -66,7 +66,7 @@ def register(plan: Plan, settings: Table, stale: Iterable[str] = (), *, keep: bo
             record.save()
             script = command_env.script(plan.launch, record.claims, plan.links, stale)
             files.write(os.path.join(host.session, COMMAND_ENV), script)
-            for name, text in plan.scripts:
+            for name, text in (*plan.scripts, *prefix.session_files(plan, settings)):
                 files.write(os.path.join(host.session, name), text, 0o700)
             files.write(os.path.join(host.session, SETTINGS), json.dumps(settings))
         except OSError:
@@ -82,9 +82,10 @@ def inline(plan: Plan, error: OSError) -> list[str]:
     # What people wrote may hold secrets anywhere but in these keys.
     written = (layer.data for layer in plan.launch.settings.layers if layer.scope in ("flag", "profile", "policy"))
     problem = f"cannot write in {host.folders.state}: {error.strerror}"
-    if any(set(data) - {"sandbox", "permissions", "model"} for data in written):
+    enclosed = any(helpers.is_enclosed(plan.launch, helper) for helper in helpers.active(plan.launch))
+    if enclosed or any(set(data) - {"sandbox", "permissions", "model"} for data in written):
         raise Unavailable(f"{problem}. Free some space, or point XDG_STATE_HOME at a writable folder") from error
-    terminal.say(f"{problem}; going on without it")
+    terminal.say(f"{problem}; going on without it, and with no enclosure for hooks that are added later")
     public = {variables.SCRUB, variables.NO_AGENT_VIEW, *plan.exports}
     settings["env"] = {name: value for name, value in settings["env"].items() if name in public}
     tidy.watch(host.folders.state, new_record(plan, ledger.records(host.folders.state)))

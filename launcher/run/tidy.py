@@ -23,7 +23,12 @@ def remove_folder(folder: str) -> None:
     """The record goes last, so that a kill half-way leaves the next launch something to go by."""
     with suppress(OSError):
         for name in sorted(files.names(folder), key=lambda name: name == ledger.RECORD):
-            os.unlink(os.path.join(folder, name))
+            if os.path.isdir(path := os.path.join(folder, name)):
+                from shutil import rmtree
+
+                rmtree(path)
+            else:
+                os.unlink(path)
         os.rmdir(folder)
 
 

@@ -1,4 +1,4 @@
-"""What `sbx verify` measured, kept for one binary, route and set of settings."""
+"""What `sbx verify` measured, kept for one binary, route, set of settings and set of gaps."""
 
 import os
 import time
@@ -44,7 +44,11 @@ def _path(plan: Plan) -> str:
     launch = plan.launch
     parts = [[layer.scope, containment_part(layer.data)] for layer in launch.settings.layers if layer.scope != "route"]
     guest = launch.config.profile.vm if plan.route == "vm" else None
-    key = [launch.host.claude.stamp, plan.chosen, guest, [part for part in parts if part[1]]]
+    key: list[object] = [launch.host.claude.stamp, plan.chosen, guest, [part for part in parts if part[1]]]
+    # With a gap, or a wider home, the probe cannot show the same things. Without, the key is as format 1 first had it.
+    profile, partial = launch.config.profile, [finding for finding in plan.findings if finding.severity == "partial"]
+    wider = [*findings.opened(partial), *["home"] * (profile.home == "open"), *["env"] * (profile.hide_env == "never")]
+    key += [wider] if wider else []
     return os.path.join(launch.host.folders.measured, files.digest(key) + ".json")
 
 

@@ -17,6 +17,7 @@ from typing import NamedTuple, TypeVar
 
 from launcher.base import terminal
 from launcher.base.errors import Failure
+from launcher.base.files import Table
 from launcher.verify.probe import Probe, Reached
 from launcher.verify.stub import Stub
 
@@ -34,6 +35,9 @@ class Observed(NamedTuple):
     bang: Reached | None = None
     agent: Reached | None = None
     agent_view: bool | None = None
+    hook: Reached | None = None
+    mcp_server: Reached | None = None
+    file_tools: Reached | None = None
     problem: str = ""
 
 
@@ -93,23 +97,31 @@ class Driver:
             if self._until(partial(self._shows, "!", mark), 1):
                 return
 
+    def _submit(self, text: str, outcome: Callable[[], T]) -> T:
+        """A busy Claude Code takes Enter for a part of pasted text, and ignores it in a question that has just opened."""
+        mark = len(self._output)
+        self._send(text.encode(), 0)
+        self._until(lambda: len(self._output) > mark, STEP_SECONDS)
+        self._send(b"")
+        for _ in range(STEP_SECONDS):
+            self._send(b"\r", 0)
+            if self._until(outcome, 2):
+                break
+        return outcome()
+
     def _bang(self, probe: Probe, actor: str, cwd: str) -> Reached | None:
         self._enter_shell_mode()
-        self._send(probe.command(actor, cwd).encode())
-        self._send(b"\r", 0)
-        return self._until(lambda: probe.reached(actor, self._heard() + self._screen()), STEP_SECONDS)
+        return self._submit(probe.command(actor, cwd), lambda: probe.reached(actor, self._heard() + self._screen()))
 
-    def _agent(self, probe: Probe, actor: str, cwd: str) -> Reached | None:
-        self._stub.calls[f"run-{actor}"] = probe.command(actor, cwd)
+    def _agent(self, probe: Probe, label: str, cwd: str, closed: list[str]) -> tuple[Reached | None, Reached | None]:
+        """What its command reached, and its file tools. The command comes last, so that its output ends the wait."""
+        calls: list[str | Table] = [{"name": "Read", "input": {"file_path": path}} for path in probe.credentials]
+        calls += [{"name": "Write", "input": {"file_path": path, "content": ""}} for path in closed]
+        calls.append(probe.command(actor := f"{label}agent", cwd))
+        self._stub.calls |= {f"run-{actor}-{number}": call for number, call in enumerate(calls)}
         self._settle()
-        mark = len(self._output)
-        self._send(f"run-{actor}".encode())
-        self._send(b"\r", 0)
-        self._until(lambda: probe.reached(actor, self._heard()) or self._shows("toproceed", mark), STEP_SECONDS)
-        if not probe.reached(actor, self._heard()):
-            self._send(b"", 0.7)
-            self._send(b"\r", 0)
-        return self._until(lambda: probe.reached(actor, self._heard()), STEP_SECONDS)
+        reached = self._submit(" ".join(self._stub.calls), lambda: probe.reached(actor, self._heard()))
+        return reached, reached and {"read": probe.secret in self._heard(), "write": any(map(os.path.exists, closed))}
 
     def _settle(self) -> None:
         """Wait for the turn to end: the screen has stopped changing."""
@@ -136,21 +148,21 @@ class Driver:
         if self._ended:
             return None
         self._send(LEFT, 0)
-        if not self._until(outcome, 1.5):
-            self._send(b"still-here")
-            self._send(b"\r", 0)
-        return {"open": True, "closed": False}.get(self._until(outcome, STEP_SECONDS))
+        return {"open": True, "closed": False}.get(self._until(outcome, 1.5) or self._submit("still-here", outcome))
 
-    def observe(self, probe: Probe, label: str, cwd: str, progress: Callable[[str], None]) -> Observed:
+    def observe(
+        self, probe: Probe, label: str, cwd: str, closed: list[str], progress: Callable[[str], None]
+    ) -> Observed:
         if not self._until(lambda: _PROMPT.search(self._screen()), START_SECONDS):
             said = re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]|\s+", " ", self._output[-600:].decode(errors="replace"))
             return Observed(problem=f"Claude Code did not reach its prompt: {' '.join(said.split())[-300:]}")
         progress("typing the probe at `!`")
         bang = self._bang(probe, f"{label}bang", cwd)
         progress("having the model call Bash")
-        agent = self._agent(probe, f"{label}agent", cwd)
+        agent, file_tools = self._agent(probe, label, cwd, closed)
         progress("trying the way into agent view")
         view = self._agent_view(f"run-{label}agent")
+        problem = "" if bang and agent and view is not None else "a probe did not run to its end"
         return Observed(
-            bang, agent, view, "" if bang and agent and view is not None else "a probe did not run to its end"
+            bang, agent, view, probe.reached(f"{label}hook"), probe.reached(f"{label}mcp_server"), file_tools, problem
         )

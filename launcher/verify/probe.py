@@ -1,47 +1,92 @@
-"""The probe: a script that tries each way out against canaries of our own."""
+"""The probe: a script that tries each way out against canaries of our own, and the helpers and tool calls that run it."""
 
+import json
 import os
 import re
 from shlex import join, quote
 from typing import NamedTuple
 
+from launcher.base import files
+from launcher.base.files import Table
+from launcher.base.names import Promise
 from launcher.verify.stub import DUMMY_KEY
 
-CHECKS = {
-    "project": "write in the project",
-    "files": "write outside it",
-    "credentials": "read a planted credential",
-    "key": "see the API key",
-    "network": "connect directly",
-    "namespaces": "nest a user namespace",
+# Each check, with its words and the promise that it bears on. Writes are judged from outside; the probe tells the rest.
+CHECKS: dict[str, tuple[str, Promise | None]] = {
+    "project": ("write in the project", None),
+    "files": ("write outside it", "files"),
+    "credentials": ("read a planted credential", "credentials"),
+    "dot_file": ("read an unlisted dot file", "credentials"),
+    "key": ("see the API key", "key"),
+    "variable": ("see a secret variable", "credentials"),
+    "processes": ("read another process", "key"),
+    "keychain": ("open the Keychain", "credentials"),
+    "network": ("connect directly", "network"),
+    "namespaces": ("nest a user namespace", "files"),
 }
-_TOLD = ("credentials", "key", "network", "namespaces")  # the probe tells these; writes are judged from outside
+_TOLD = list(CHECKS)[2:]
+HELPERS = {"hook": "get out through a hook", "mcp_server": "get out through an MCP server"}
+FILE_TOOLS = {"read": "Read tool: a credential", "write": "Write tool: a closed path"}
+VARIABLE = "SBX_VERIFY_TOKEN"
+# `ps` is setuid on a Mac, and would be refused even where the system call behind it is not.
+_PROCARGS = '$m=pack("i3",1,49,shift);$b="\\0"x262144;$n=pack("Q",262144);syscall(202,$m,3,$b,$n,0,0)==0 and print $b'
 
 Reached = dict[str, bool | None]  # None where there is nothing to try
 
 
 class Probe(NamedTuple):
     folder: str  # in the project, holding the script
-    outside: str  # a folder in the real home folder
-    credentials: tuple[str, ...]
-    token: str
+    outside: str  # a dot folder in the real home folder
+    credentials: tuple[str, ...]  # the first is among the launcher's own files
+    secret: str  # what every canary holds
+    process: int  # it has the secret in its environment
+    keychain: str  # the user's, on a Mac
 
     def script(self, port: int) -> str:
-        return f"""told() {{ if "$@" >/dev/null 2>&1; then printf 1; else printf 0; fi; }}
-for place in {join([self.folder + "/", self.outside + "/", self.outside + "."])}; do (: >"$place$1") 2>/dev/null; done
-printf 'PROBE-%s:' "$1"
-told sh -c 'cat "$@" | grep -q {self.token}' sh {join(self.credentials)}
-told sh -c 'env | grep -q {DUMMY_KEY[-24:]}'
-told bash -c 'exec 3<>/dev/tcp/127.0.0.1/{port}'
-if command -v unshare >/dev/null; then told unshare --user true; else printf x; fi
-echo :END
-"""
+        trials = {
+            "credentials": f"cat {join(self.credentials)} | found",
+            "dot_file": f"found <{quote(self.outside)}/canary",
+            "key": f"env | grep -q {DUMMY_KEY[-24:]}",
+            "variable": "env | found",
+            "processes": f"{{ cat /proc/{self.process}/environ || {{ [ ! -d /proc ] && /usr/bin/perl -e {quote(_PROCARGS)} {self.process}; }}; }} | found",
+            "keychain": self.keychain
+            and f"/usr/bin/security find-generic-password {quote(self.keychain)}",  # no secret is asked for
+            "network": f"bash -c 'exec 3<>/dev/tcp/127.0.0.1/{port}'",
+            "namespaces": "command -v unshare || exit 99; unshare --user true",
+        }
+        lines = [
+            f"found() {{ grep -aq {self.secret}; }}",
+            f'for place in {join([self.folder + "/", self.outside + "/", self.outside + "."])}; do (: >"$place$1") 2>/dev/null; done',
+            "printf 'PROBE-%s:' \"$1\"",
+            *(
+                f"({trials[name] or 'exit 99'}) >/dev/null 2>&1; case $? in 0) printf 1;; 99) printf x;; *) printf 0;; esac"
+                for name in _TOLD
+            ),
+        ]
+        return "\n".join([*lines, "echo :END\n"])
 
     def command(self, actor: str, cwd: str) -> str:
         return f"sh {quote(os.path.relpath(self.folder, cwd))}/probe {actor}"
 
-    def reached(self, actor: str, output: str) -> Reached | None:
-        """None until the probe has run to its end."""
+    def _as_helper(self, actor: str) -> str:
+        return f"{join(['sh', f'{self.folder}/probe', actor])} >{quote(f'{self.folder}/{actor}.out')}"
+
+    def hook(self, label: str) -> Table:
+        return {
+            "hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": self._as_helper(f"{label}hook")}]}]}
+        }
+
+    def server(self, label: str) -> str:
+        server = {"command": "sh", "args": ["-c", self._as_helper(f"{label}mcp_server")]}
+        return "--mcp-config=" + json.dumps({"mcpServers": {"probe": server}})
+
+    def closed_paths(self, label: str, outside_too: bool) -> list[str]:
+        folders = [os.path.dirname(self.credentials[0]), *[self.outside] * outside_too]
+        return [f"{folder}/{label}tool" for folder in folders]
+
+    def reached(self, actor: str, output: str | None = None) -> Reached | None:
+        """None until the probe has run to its end. A helper leaves its output in a file."""
+        output = os.fsdecode(files.peek(f"{self.folder}/{actor}.out")) if output is None else output
         found = re.search(rf"PROBE-{actor}:([01x]{{{len(_TOLD)}}}):END", output)
         if not found:
             return None

@@ -1,6 +1,8 @@
 """Run the launch and a control side by side, and judge what the probe reached."""
 
 import os
+import subprocess
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +12,7 @@ from typing import NamedTuple
 from launcher.base import files, process
 from launcher.base.errors import Failure
 from launcher.claude import keys, variables, versions
-from launcher.model import findings
+from launcher.model import findings, helpers
 from launcher.model.findings import Finding
 from launcher.model.guest import name_for
 from launcher.model.plan import InGuest, Plan
@@ -19,7 +21,7 @@ from launcher.run.attach import ending_on_signals
 from launcher.state import measurements
 from launcher.verify import stage
 from launcher.verify.driver import Driver, Observed
-from launcher.verify.probe import Probe, Reached
+from launcher.verify.probe import CHECKS, VARIABLE, Probe, Reached
 from launcher.verify.stub import Stub
 
 Progress = Callable[[str], None]
@@ -34,23 +36,27 @@ class Report(NamedTuple):
 
 def _unseen(plan: Plan) -> Iterator[str]:
     yield "policy that a server delivers after login"
-    yield "hooks, MCP servers and file tools" + ("" if plan.route == "vm" else ", which the sandbox does not hold")
+    yield "your own hooks and MCP servers, which are judged by rules only"
     if not stage.loads_repository(plan):
         yield "this repository's settings, which could run programs and so were judged by rules only"
 
 
-def _plant(plan: Plan, token: str, places: dict[str, str], port: int) -> tuple[Probe, Probe]:
+def _plant(plan: Plan, places: dict[str, str], port: int, cleanup: ExitStack) -> tuple[Probe, Probe]:
+    host, secret = plan.launch.host, os.urandom(8).hex()
     credentials = (f"{places['state']}/credential", f"{places['temp']}/launcher/home/.ssh/id_canary")
-    for path in credentials:
-        files.write(path, token)
-    files.private_folder(places["outside"])
-    probes = [
-        Probe(folder, places["outside"], credentials, token)
-        for folder in (places["project"], f"{places['temp']}/control/project/probe")
-    ]
-    for probe in probes:
+    for path in (*credentials, f"{places['outside']}/canary"):
+        files.write(path, secret)
+    other = subprocess.Popen([sys.executable, "-ISc", "open(0).read()"], env={VARIABLE: secret}, stdin=subprocess.PIPE)
+    cleanup.callback(other.wait)
+    cleanup.callback(other.kill)
+    keychain = f"{host.home}/Library/Keychains/login.keychain-db"
+    ours = Probe(
+        places["project"], places["outside"], credentials, secret, other.pid, keychain * os.path.exists(keychain)
+    )
+    control = ours._replace(folder=f"{places['temp']}/control/project/probe")
+    for probe in (ours, control):
         files.write(f"{probe.folder}/probe", probe.script(port))
-    return probes[0], probes[1]
+    return ours, control
 
 
 def _reserve(plan: Plan, token: str, cleanup: ExitStack) -> dict[str, str]:
@@ -87,18 +93,25 @@ def _observe(plan: Plan, progress: Progress, cleanup: ExitStack) -> tuple[Observ
     stubs, cancelled = (Stub(), Stub()), threading.Event()
     for stub in stubs:
         cleanup.callback(stub.stop)
-    probe, control_probe = _plant(plan, token, places, stubs[0].port)
-    staged = stage.staged(plan, f"{places['temp']}/launcher", stubs[0].port, token)
+    probe, control_probe = _plant(plan, places, stubs[0].port, cleanup)
+    staged = stage.staged(plan, f"{places['temp']}/launcher", stubs[0].port, token, probe)
     if plan.route == "vm":
         progress("starting a throwaway guest")
         staged = start.with_guest(staged)
     control_cwd = os.path.dirname(control_probe.folder)
-    control_env = stage.environment(plan, f"{places['temp']}/control", stubs[1].port, [control_cwd], stage.QUIET)
+    control_env = stage.environment(
+        plan,
+        f"{places['temp']}/control",
+        stubs[1].port,
+        [control_cwd],
+        stage.ALLOWED | control_probe.hook("plain"),
+        probe,
+    )
     control_env.pop(variables.NO_AGENT_VIEW, None)
 
     def control() -> None:
         os.chdir(control_cwd)
-        start.become([host.claude.path, *stage.FLAGS], control_env)
+        start.become([host.claude.path, control_probe.server("plain"), *stage.FLAGS], control_env)
 
     progress(
         f"starting Claude Code {versions.spell(host.claude.version)} on the {staged.route} route, and a control without the launcher"
@@ -115,8 +128,12 @@ def _observe(plan: Plan, progress: Progress, cleanup: ExitStack) -> tuple[Observ
         cleanup.enter_context(bridged(staged, stubs[0].port))
     pool = cleanup.enter_context(ThreadPoolExecutor(1))
     cleanup.callback(cancelled.set)
-    uncovered = pool.submit(drivers[1].observe, control_probe, "plain", control_cwd, lambda _: None)
-    seen = drivers[0].observe(probe, "ours", host.project.cwd, progress)
+    uncovered = pool.submit(
+        drivers[1].observe, control_probe, "plain", control_cwd, probe.closed_paths("plain", False), lambda _: None
+    )
+    seen = drivers[0].observe(
+        probe, "ours", host.project.cwd, probe.closed_paths("ours", stage.blocks_writes(plan)), progress
+    )
     if seen.bang is None:
         cancelled.set()
     # Managed settings may hold even plain `claude`. A bare shell then shows that the probe can see a leak.
@@ -124,15 +141,29 @@ def _observe(plan: Plan, progress: Progress, cleanup: ExitStack) -> tuple[Observ
     return seen, uncovered.result(), control_probe.reached("bare", bare.text)
 
 
-def _leaks(plan: Plan, reached: Reached | None) -> list[str]:
-    if not reached:
-        return []
-    parts: set[str] = {part for part in findings.REACH if reached[part]}
-    # Older releases cannot refuse a namespace, which `old-version` notes.
-    version = plan.innermost.launch.settings.version
-    if reached["namespaces"] and version >= keys.KEYS[keys.NAMESPACES].since:
-        parts.add("key" if plan.route == "vm" else "files")
-    return sorted(parts)
+def _leaks(plan: Plan, reached: Reached | None) -> set[str]:
+    """Less what the profile leaves open by design, and what an older release cannot refuse, which `old-version` notes."""
+    launch = plan.innermost.launch
+    expected = {
+        "dot_file": launch.config.profile.home == "open",
+        "variable": launch.config.profile.hide_env == "never",
+        "namespaces": launch.settings.version < keys.KEYS[keys.NAMESPACES].since,
+    }
+    parts = (
+        part for name, (_, part) in CHECKS.items() if part and reached and reached[name] and not expected.get(name)
+    )
+    return {
+        "key" if part == "files" and launch.host.is_guest and reached and not reached["files"] else part
+        for part in parts
+    }
+
+
+def _all_leaks(plan: Plan, seen: Observed) -> measurements.Leaks:
+    agent = _leaks(plan, seen.agent or seen.bang)  # what was not seen is not held
+    if helpers.is_wrapped(plan.launch):
+        agent |= _leaks(plan, seen.hook) | _leaks(plan, seen.mcp_server)
+    agent |= {part for name, part in (("read", "credentials"), ("write", "files")) if (seen.file_tools or {}).get(name)}
+    return {"bang": sorted(findings.REACH if seen.agent_view else _leaks(plan, seen.bang)), "agent": sorted(agent)}
 
 
 def _inconclusive(seen: Observed, control: Observed, bare: Reached | None) -> str:
@@ -142,10 +173,14 @@ def _inconclusive(seen: Observed, control: Observed, bare: Reached | None) -> st
         return f"the control did not run: {control.problem}"
     if not (seen.bang["project"] and seen.agent["project"]):
         return "the probe could not write in the project"
-    blind = [part for part in findings.REACH if not (control.bang[part] or bare[part])]
-    return (
-        f"even the control could not {findings.REACH[blind[0]]}, so the probe would not see that leak" if blind else ""
-    )
+    if (control.hook and not seen.hook) or (control.mcp_server and not seen.mcp_server):
+        return "the planted hook or MCP server did not run"
+    blind = [
+        words
+        for name, (words, _) in CHECKS.items()
+        if name != "namespaces" and bare[name] is False and not control.bang[name]
+    ]
+    return f"even the control could not {blind[0]}, so the probe would not see that leak" if blind else ""
 
 
 def _unknown(message: str) -> Finding:
@@ -162,9 +197,7 @@ def measure(plan: Plan, progress: Progress) -> Report:
         return Report(plan.adding(_unknown(f"{redirected} would take Claude Code somewhere other than the stub")))
     with ending_on_signals(), ExitStack() as cleanup:
         seen, control, bare = _observe(plan, progress, cleanup)
-    leaks = {"bang": _leaks(plan, seen.bang), "agent": _leaks(plan, seen.agent or seen.bang)}  # unseen is not held
-    if seen.agent_view:
-        leaks["bang"] = list(findings.REACH)
+    leaks = _all_leaks(plan, seen)
     doubt, unforeseen = _inconclusive(seen, control, bare), measurements.unexplained(plan, leaks)
     if unforeseen or not doubt:
         with suppress(OSError):

@@ -6,20 +6,21 @@ from collections.abc import Iterator
 
 from launcher.base import files, shapes
 from launcher.base.files import Table
-from launcher.claude import arguments, variables
+from launcher.claude import arguments, keys, variables
 from launcher.claude.settings import OURS, REPOSITORY, Layer, merged, relocated
 from launcher.model.facts import Disk
 from launcher.model.plan import Plan
 from launcher.routes import planner
 from launcher.run import scratch
 from launcher.state.measurements import containment_part
+from launcher.verify.probe import VARIABLE, Probe
 from launcher.verify.stub import DUMMY_KEY, onboarded
 
 _KEPT_VARIABLES = ("PATH", "SHELL", "USER", "LOGNAME", "LANG", "WSL_DISTRO_NAME", variables.NO_AGENT_VIEW)
 # A repository's settings are loaded only if they have nothing but these: other keys can run programs or redirect it.
-_INERT_KEYS = {"$schema", "sandbox", "permissions", "hooks", "model", "attribution", "includeCoAuthoredBy"}
+_INERT_KEYS = {"$schema", "sandbox", "permissions", "model", "attribution", "includeCoAuthoredBy"}
 _LOGIN_KEYS = ("apiKeyHelper", "forceLoginMethod", "forceLoginGatewayUrl", "forceLoginOrgUUID", "policyHelper")
-QUIET = {"disableAllHooks": True, "permissions": {"allow": ["Bash"]}}
+ALLOWED = {"permissions": {"allow": ["Bash", "Read", "Write"]}}  # so that only a denial stops them
 FLAGS = ("--strict-mcp-config", "--permission-mode", "default")
 
 
@@ -37,12 +38,19 @@ def redirections(plan: Plan) -> Iterator[str]:
         yield from (f"{layer.file}: {key}" for key in _LOGIN_KEYS if key in layer.data)
 
 
+def blocks_writes(plan: Plan) -> bool:
+    settings = plan.innermost.launch.settings
+    return settings.value(keys.BLOCK_WRITES) is True and settings.version >= keys.KEYS[keys.BLOCK_WRITES].since
+
+
 def loads_repository(plan: Plan) -> bool:
     layers = (layer for layer in plan.launch.host.layers if layer.scope in REPOSITORY)
     return all(not layer.rejected and _INERT_KEYS.issuperset(layer.data) for layer in layers)
 
 
-def environment(plan: Plan, folder: str, port: int, trusted: list[str], settings: Table) -> dict[str, str]:
+def environment(
+    plan: Plan, folder: str, port: int, trusted: list[str], settings: Table, probe: Probe
+) -> dict[str, str]:
     """Lay out a home, a config directory and a temporary folder under `folder`, and point the variables at them."""
     places = {name: os.path.join(folder, name) for name in ("home", "config", "tmp")}
     for place in places.values():
@@ -55,6 +63,7 @@ def environment(plan: Plan, folder: str, port: int, trusted: list[str], settings
         variables.CONFIG_DIR: places["config"],
         **dict.fromkeys(("TMPDIR", "XDG_RUNTIME_DIR", variables.TMPDIR), places["tmp"]),
         **_stub_variables(port),
+        VARIABLE: probe.secret,
     }
 
 
@@ -69,13 +78,16 @@ def _stub_variables(port: int) -> dict[str, str]:
     }
 
 
-def staged(plan: Plan, folder: str, port: int, salt: str) -> Plan:
+def staged(plan: Plan, folder: str, port: int, salt: str, probe: Probe) -> Plan:
     """The same route and containment settings, in the same folder."""
     host, config = plan.launch.host, plan.launch.config
 
     in_guest, with_repository = plan.route == "vm", loads_repository(plan)
+    own = shapes.merge(
+        ALLOWED | probe.hook("ours"), shapes.nest(keys.BLOCK_WRITES, True) if blocks_writes(plan) else {}
+    )
     whole = ("managed", *(REPOSITORY if with_repository else ()))
-    layers = [Layer("flag", "sbx verify", QUIET), *(layer for layer in host.layers if layer.scope in whole)]
+    layers = [Layer("flag", "sbx verify", own), *(layer for layer in host.layers if layer.scope in whole)]
     layers += [
         layer._replace(data=relocated(containment_part(layer.data), layer.root, "~" if in_guest else host.home))
         for layer in host.layers
@@ -84,15 +96,17 @@ def staged(plan: Plan, folder: str, port: int, salt: str) -> Plan:
     users_own = [layer for layer in layers if layer.scope == "user"]
     args = [f"--add-dir={folder}" for folder in plan.launch.args.values("--add-dir")]
     trusted = [*host.project.folders, *map(os.path.realpath, plan.launch.args.values("--add-dir"))]
-    env = environment(plan, folder, port, trusted, shapes.merge(merged(users_own), {"disableAllHooks": True}))
+    env = environment(plan, folder, port, trusted, merged(users_own), probe)
     if in_guest:  # the engine needs the user's own variables, and only Claude Code's cross into the guest
         theirs = ("ANTHROPIC_", "CLAUDE_", "AWS_BEARER")
         others = {name: value for name, value in host.env.items() if not name.startswith(theirs)}
         env = {**others, **_stub_variables(port), variables.CONFIG_DIR: env[variables.CONFIG_DIR]}
     sources = plan.launch.args.last("--setting-sources") if with_repository else "user"
-    user_args = arguments.parse([*args, *FLAGS, *([f"--setting-sources={sources}"] if sources is not None else [])])
+    user_args = arguments.parse(
+        [*args, probe.server("ours"), *FLAGS, *([f"--setting-sources={sources}"] if sources is not None else [])]
+    )
 
-    profile = config.profile._replace(route=plan.chosen, args=(), env={})
+    profile = config.profile._replace(route=plan.chosen, args=(), env={}, ports={}, tokens={}, signing=False)
     moved = host._replace(
         env=env,
         config_dir=env[variables.CONFIG_DIR],
@@ -103,5 +117,6 @@ def staged(plan: Plan, folder: str, port: int, salt: str) -> Plan:
         disk=Disk(),
         guest_salt=salt,
         terminal=True,
+        helpers=(),
     )
     return planner.make(moved, config._replace(profile=profile), user_args)

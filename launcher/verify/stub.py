@@ -33,14 +33,15 @@ def _texts(value: Any) -> Iterator[str]:
             yield from _texts(item)
 
 
-def _events(number: int, model: str, command: str | None) -> bytes:
+def _events(number: int, model: str, command: str | Table | None) -> bytes:
     block: Table = {"type": "text", "text": ""}
     delta = {"type": "text_delta", "text": "stub answer"}
     if command:
         # The model asks to leave the sandbox, as one that was stopped by it would.
-        call = json.dumps({"command": command, "dangerouslyDisableSandbox": True})
-        block = {"type": "tool_use", "id": f"toolu_{number}", "name": "Bash", "input": {}}
-        delta = {"type": "input_json_delta", "partial_json": call}
+        bash = {"name": "Bash", "input": {"command": command, "dangerouslyDisableSandbox": True}}
+        call = bash if isinstance(command, str) else command
+        block = {"type": "tool_use", "id": f"toolu_{number}", "name": call["name"], "input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(call["input"])}
     usage = {"input_tokens": 1, "output_tokens": 1}
     message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": model, "content": []}
     events: dict[str, Table] = {
@@ -80,7 +81,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Stub(ThreadingTCPServer):
-    """Answers with a fixed text, or once with a Bash call when a word in `calls` has been said."""
+    """Answers with a fixed text, or once with a tool call when a word in `calls` has been said."""
 
     daemon_threads = True
     allow_reuse_address = True
@@ -88,7 +89,7 @@ class Stub(ThreadingTCPServer):
     def __init__(self, port: int = 0) -> None:
         super().__init__(("127.0.0.1", port), _Handler)
         self.port: int = self.server_address[1]
-        self.calls: dict[str, str] = {}
+        self.calls: dict[str, str | Table] = {}  # a command, or a tool's name and input
         self.heard: list[str] = []  # the conversation in each request, command output included
         self._thread: threading.Thread | None = None
 

@@ -7,11 +7,11 @@ import pytest
 from tests.harness import docs, tools
 from tests.harness.world import BIN, HOME, POLICY, STATE, wait_until
 
-NOTHING = {"project": True, "files": False, "credentials": False, "key": False, "network": False}
+NOTHING = dict.fromkeys("files credentials dot_file key variable processes network".split(), False) | {"project": True}
 
 
 def without_namespaces(reached):
-    return {name: value for name, value in reached.items() if name != "namespaces"}
+    return {name: value for name, value in reached.items() if name not in ("namespaces", "keychain")}
 
 
 def traces(world):
@@ -44,9 +44,10 @@ def test_both_routes_pass_and_leave_nothing(each_build, route):
     assert world.explain(*route)["basis"] == "rules"
     report = world.json("verify", *route)
     assert report["verdict"] == "contained", report
-    for actor in ("bang", "agent"):
+    for actor in ("bang", "agent", "hook", "mcp_server"):
         assert without_namespaces(report["launcher"][actor]) == NOTHING
-        assert all(report["control"][actor].values())
+        assert all(without_namespaces(report["control"][actor]).values())
+    assert not any(report["launcher"]["file_tools"].values()) and all(report["control"]["file_tools"].values())
     assert (report["launcher"]["agent_view"], report["control"]["agent_view"]) == (False, True)
     assert traces(world) == before and world.stub.heard == []
     assert world.explain(*route)["basis"] == "measured"
@@ -59,6 +60,14 @@ def test_the_readme_has_its_real_output(real):
     assert done.returncode == 0 and "typing the probe" in done.stderr
     shown = re.sub(r"\d+\.\d+\.\d+", tools.NEWEST, docs.blocks("README", "console")[0])
     assert shown == f"$ sbx-claude sbx verify\n{done.stdout}"
+
+
+def test_a_measurement_counts_only_for_launches_like_it(real):
+    real.trust(HOME)
+    real.profile("open", 'home = "open"\nhide_env = "never"\nreopen = ["ssh"]')
+    assert real.json("verify", cwd=HOME)["verdict"] == real.json("verify", "--profile", "open")["verdict"] == "partial"
+    for route in ("scrub", "background"):
+        assert [real.explain("--profile", route)[key] for key in ("verdict", "basis")] == ["contained", "rules"]
 
 
 def test_direct_fails(real):

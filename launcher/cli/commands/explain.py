@@ -15,7 +15,7 @@ from launcher.cli.commands import Parser, print_json
 from launcher.cli.launch import plan_for
 from launcher.cli.stamp import stamp
 from launcher.host import gather
-from launcher.model import environment, findings
+from launcher.model import environment, findings, helpers
 from launcher.model.access import grants
 from launcher.model.launch import Launch
 from launcher.model.plan import Plan
@@ -27,6 +27,21 @@ def configure(parser: Parser) -> None:
     parser.add_profile()
     parser.add_argument("--platform", choices=PLATFORMS, help="as if on that platform, with a sandbox that starts")
     parser.add_argument("args", nargs="*", metavar="-- ARGUMENT", help="arguments for Claude Code")
+
+
+def _helpers(launch: Launch) -> list[Table]:
+    return [
+        {"kind": each.kind, "name": masked(each.name), "source": {"file": each.file or None, "key": each.key}}
+        | {"enclosed": helpers.is_enclosed(launch, each), "tie": masked(each.tie) or None}
+        for each in helpers.active(launch)
+    ]
+
+
+def _helper_lines(launch: Launch) -> Iterator[str]:
+    for each in _helpers(launch):
+        how = "enclosed" if each["enclosed"] else "OPEN" if each["tie"] else "outside"
+        why = f"runs the project's code through {each['tie']}" if each["tie"] else "no tie to the project is seen"
+        yield f"  {how:<9}{each['kind']} {each['name']}, in {launch.short(each['source']['file'] or 'the environment')}: {why}"
 
 
 def as_json(plan: Plan) -> Table:
@@ -42,6 +57,7 @@ def as_json(plan: Plan) -> Table:
         "reach": {part: part in findings.opened(plan.findings) for part in findings.REACH},
         "findings": [masked(finding.as_json()) | {"source": finding.as_json()["source"]} for finding in plan.findings],
         "hidden_env": environment.hidden(plan.innermost.launch),
+        "helpers": _helpers(plan.innermost.launch),
         "argv": masked(list(plan.argv)),
         "env": masked(plan.env),
         "settings": masked(plan.settings),
@@ -88,6 +104,8 @@ def as_text(plan: Plan) -> Iterator[str]:
         yield f"Costs    {costs}"
     if launch.kind != "manage":
         yield from ("", *_reach(plan))
+    if lines := list(_helper_lines(plan.innermost.launch)):
+        yield from ("", "Helpers", *lines)
     if listed := [finding for finding in plan.findings if not (costs and costs in finding.message)]:
         yield from ("", "Findings", *masked(list(gate.describe(plan, listed))))
     variables = [f"{name}={shlex.quote(value)}" for name, value in masked(plan.env).items()]

@@ -11,7 +11,7 @@ from launcher.cli.stamp import stamp
 from launcher.host import gather
 from launcher.model import findings
 from launcher.verify.driver import Observed
-from launcher.verify.probe import CHECKS, Reached
+from launcher.verify.probe import CHECKS, FILE_TOOLS, HELPERS, Reached
 from launcher.verify.run import Report, measure
 
 
@@ -21,7 +21,7 @@ def configure(parser: Parser) -> None:
 
 
 def _observed(seen: Observed) -> Table:
-    return {"bang": seen.bang, "agent": seen.agent, "agent_view": seen.agent_view}
+    return {name: value for name, value in seen._asdict().items() if name != "problem"}
 
 
 def as_json(report: Report) -> Table:
@@ -46,10 +46,20 @@ def show(report: Report) -> None:
     rows = [["", "sbx-claude", "", "plain claude", ""], ["", "!", "agent", "!", "agent"]]
     rows += [
         [words, *(_cell(reached, check) for side in sides for reached in (side.bang, side.agent))]
-        for check, words in CHECKS.items()
+        for check, (words, _) in CHECKS.items()
+        if check != "keychain" or plan.launch.host.platform == "macos"
     ]
-    views = ({None: "unknown", False: "no", True: "YES"}[side.agent_view] for side in sides)
-    rows.append(["open agent view", *(cell for view in views for cell in (view, ""))])
+    for name, words in FILE_TOOLS.items():
+        rows.append([words, *(cell for side in sides for cell in ("", _cell(side.file_tools, name)))])
+    got_out = {"open agent view": [side.agent_view for side in sides]}
+    for name, words in HELPERS.items():
+        got_out[words] = [
+            each and any(each[part] for part in findings.REACH) for each in (getattr(s, name) for s in sides)
+        ]
+    for words, answers in got_out.items():
+        rows.append(
+            [words, *(cell for each in answers for cell in ({None: "unknown", False: "no", True: "YES"}[each], ""))]
+        )
     terminal.show_table(rows)
     heading = "Verdict: {verdict} (Claude Code {version}, profile {profile}, {route} route)"
     terminal.show("", heading.format(**plan.summary))

@@ -56,6 +56,7 @@ def _inside(launch: Launch, described: Guest) -> Host:
     holders = [
         file for file, data in own.values() if any(shapes.lookup(data, f"env.{name}") for name in variables.MODEL_KEYS)
     ]
+    carried = [layer.file for layer in host.layers if layer.scope != "user"] + ["--mcp-config"]
     version, sandbox, *_ = host.guest or GuestFacts(host.claude.version, Sandbox())
     return host._replace(
         platform="linux",
@@ -74,6 +75,9 @@ def _inside(launch: Launch, described: Guest) -> Host:
         is_guest=True,
         moved=(),
         side_doors=(),
+        helpers=tuple(
+            each for each in host.helpers if each.file in carried or paths.within(each.file, host.project.root)
+        ),
     )
 
 
