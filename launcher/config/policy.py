@@ -50,15 +50,12 @@ class Policy(NamedTuple):
 
 
 def _is_there(folder: str) -> bool:
-    """Whoever can write in one of the administrator's folders can also take a file out of it."""
     if not os.path.lexists(folder):
         return False
     if not os.path.isdir(folder):
         raise BadConfig(folder, "is not a folder, or is a link to one that does not exist")
     if not os.access(folder, os.X_OK):
         raise BadConfig(folder, "cannot be read: Permission denied; `chmod go+rx` it")
-    if not keys.only_root_can_change(folder):
-        raise BadConfig(folder, NOT_ROOTS)
     return True
 
 
@@ -99,13 +96,15 @@ def _sets_nothing(table: Table) -> bool:
 def load(folders: Folders, platform: Platform) -> Policy:
     if not _is_there(folders.system):
         return Policy()
-    _is_there(profiles.origins(folders)["team"])
-    path = os.path.join(folders.system, FILE_NAME)
-    if (content := keys.read(path)) is None:
+    path, team = os.path.join(folders.system, FILE_NAME), profiles.origins(folders)["team"]
+    content = keys.read(path)
+    # Whoever can write in a folder can also take a file out of it.
+    for place in (folders.system if content is None else path, *[team] * _is_there(team)):
+        if not keys.only_root_can_change(place):
+            raise BadConfig(place, NOT_ROOTS)
+    if content is None:
         _check_none_was_meant(path)
         return Policy()
-    if not keys.only_root_can_change(path):
-        raise BadConfig(path, NOT_ROOTS)
     table = keys.parse(content, path, keys.POLICY, platform)
     if _sets_nothing(table) and all(_sets_nothing(keys.parse(content, path, keys.POLICY, p)) for p in PLATFORMS):
         raise BadConfig(path, "sets nothing, as if it had been cut short; lay it again, or delete it")

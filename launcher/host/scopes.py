@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
+from functools import cache
 
 from launcher.base import files, paths, process, shapes
 from launcher.base.errors import BadConfig
@@ -109,6 +110,7 @@ def _in_windows(drive: str) -> Iterator[Layer]:
             yield _layer("managed", WSL_REGISTRY, result.output.partition(b"_SZ")[2] or b"no answer", drive)
 
 
+@cache
 def windows_policy(drive: str = locations.WINDOWS_DRIVE) -> str:
     """The source that hands Windows' managed settings to WSL, or that may. The flag counts as text too."""
     for layer in _in_windows(drive) if os.path.isdir(drive) else ():
