@@ -16,6 +16,7 @@ SHIM = "/usr/local/share/sbx-claude/bin/claude"
 LAUNCHER = "/usr/local/bin/sbx-claude"
 WHICH = "/bin/sh -c 'command -v claude'"
 SHELLS = [(shell, flags) for shell in ("bash", "zsh", "fish") for flags in ("-lc", "-ic", "-lic")]
+CURL = "curl -s -m 20 -o /dev/null -w '%{http_code} '"
 LOCAL_FIRST = 'export PATH="$HOME/.local/bin:$PATH"\n'
 
 
@@ -108,6 +109,13 @@ def warn_and_collect(world, lost):
         plan = json.loads(world.sh(f"sbx-claude sbx explain --json --profile {name}"))
         assert "~/customer-data" in plan["settings"]["sandbox"]["filesystem"]["denyRead"]
     assert "customer-data" in world.sh("sbx-claude sbx export")
+    # Without `grants`, what undoes the team's denial or reaches the host's own code is a gap.
+    world.profile("mine", 'settings.sandbox.filesystem.allowWrite = ["~/.local/bin", "~/.bashrc"]')
+    world.settings(user={"sandbox": {"filesystem": {"allowRead": ["~/customer-data"]}}})
+    plan = json.loads(world.sh("sbx-claude sbx explain --json --profile mine"))
+    gaps = sorted(finding["id"] for finding in plan["findings"] if finding["severity"] == "partial")
+    assert (gaps, plan["action"]) == (["denial-undone", "host-runs", "host-runs"], "warn")
+    world.path(SETTINGS["user"]).unlink()
     report = agents_report(world)
     digest = as_root(
         world, re.search("`(LC_ALL.*?)`", docs.section("roll-out", "Collect reports"))[1], cwd="/etc/sbx-claude"
@@ -152,9 +160,10 @@ def refuse(world):
     screen.wait("has not been measured")
     # "Commands, typed or model-issued": writes are limited, stores and the key hidden, the network filtered.
     assert reached(world, screen.at_prompt().bang, **team) == reached(world, screen.agent, **team) == CONTAINED
+    allowed, unlisted = screen.bang(f"{CURL} http://git.example.com; {CURL} http://unlisted.example").split()
+    assert unlisted == "403" != allowed  # a world has no network, so the filter's refusal is all that tells them apart
     screen.close()
     assert planned()["basis"] == "measured"
-    assert planned()["settings"]["sandbox"]["network"]["allowedDomains"] == ["git.example.com"]
     # "Sessions started by other means" are not covered. This is the control, too.
     plain = world.terminal(f"{HOME}/.local/bin/claude").at_prompt()
     assert reached(world, plain.bang, **team) == {*EVERYTHING, *team}
@@ -189,7 +198,7 @@ def refuse(world):
 
 
 def test_from_install_to_uninstall(world):
-    need("npm", "zsh", "fish", "setpriv")
+    need("npm", "zsh", "fish", "setpriv", "curl")
     furnish(world)
     before = start_up_files(world)
     warn_and_collect(world, install(world))
