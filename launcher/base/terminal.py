@@ -35,7 +35,7 @@ def trace(event: str, *words: str) -> None:
 def show(*lines: str) -> None:
     """Print the report of an `sbx` command."""
     for line in lines:
-        print(printable(line))
+        print(printable(line).encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
 
 
 def show_table(rows: list[list[str]]) -> None:

@@ -19,6 +19,7 @@ _TOOLS = {
         .deno/bin""",
     ".NET": ".nuget/packages .dotnet/tools",
     "Playwright": ".cache/ms-playwright Library/Caches/ms-playwright",
+    "Cypress, Hugging Face": ".cache/Cypress Library/Caches/Cypress .cache/huggingface/hub",
     "pre-commit": ".cache/pre-commit",
     "harmless settings": ".editorconfig .inputrc .terminfo .ripgreprc .config/ruff",
     "Claude Code's skills and plugins": ".claude/skills .claude/plugins/cache .claude/plugins/marketplaces",

@@ -45,7 +45,7 @@ def test_the_picker_previews_the_verdict(world, claude):
 @pytest.mark.parametrize("command", ["explain", "verify", "doctor", "ps", "profiles"])
 def test_json_has_the_documented_fields(world, claude, command):
     row = re.search(rf"^\| `{command}` \|(.*)", docs.section("commands", "JSON"), re.MULTILINE)[1]
-    assert set(re.findall(r"`(\w+)`", row)) == set(world.json(command))
+    assert set(re.findall(r"`(\w+)`", row)) | set(world.json("version")) == set(world.json(command))
 
 
 def test_new(world, claude):

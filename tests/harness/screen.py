@@ -122,4 +122,7 @@ class Screen:
 
     def close(self):
         self.child.ptyproc.delayafterclose = 0
-        self.child.close(force=True)
+        try:
+            self.child.close(force=True)
+        except pexpect.ExceptionPexpect:  # it allows a killed child 0.1 s, too little on a busy machine
+            self.child.ptyproc.wait()
