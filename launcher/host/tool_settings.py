@@ -119,6 +119,9 @@ TOOLS = (
     Tool("cargo.toml", ("$CARGO_HOME/config.toml", "$HOME/.cargo/config.toml"), _toml,
          "index registry replace-with default directory local-registry git-fetch-with-cli linker rustflags jobs"),
     Tool("gitconfig", ("$GIT_CONFIG_GLOBAL", "$HOME/.gitconfig", "$HOME/.config/git/config"), _git, "", ("GIT_CONFIG_GLOBAL",)),
+    Tool("gradle.properties", ("$GRADLE_USER_HOME/gradle.properties", "$HOME/.gradle/gradle.properties"), _lines,
+         """org.gradle.java.home org.gradle.java.installations.paths org.gradle.parallel org.gradle.caching
+         org.gradle.configuration-cache org.gradle.workers.max"""),
     Tool("maven.xml", ("$HOME/.m2/settings.xml",), _xml,
          """mirrors mirror mirrorOf blocked id url layout profiles profile activation activeByDefault activeProfiles
          activeProfile repositories repository pluginRepositories pluginRepository releases snapshots enabled

@@ -24,12 +24,6 @@ CACHES = {
     "GOCACHE": "go",
 }
 REGISTRY_WORDS = ("INDEX", "REGISTRY", "GOPROXY")
-MAVEN_SETTINGS = "<settings>{}<proxies>{}</proxies></settings>"
-MAVEN_PROXY = (
-    "<proxy><id>sandbox-@</id><protocol>@</protocol><nonProxyHosts>localhost|127.0.0.1</nonProxyHosts>"
-    "<host>${env.CLOUDSDK_PROXY_ADDRESS}</host><port>${env.CLOUDSDK_PROXY_PORT}</port>"
-    "<username>${env.CLOUDSDK_PROXY_USERNAME}</username><password>${env.CLOUDSDK_PROXY_PASSWORD}</password></proxy>"
-)
 
 
 def _quote(text: str) -> str:
@@ -37,21 +31,24 @@ def _quote(text: str) -> str:
 
 
 def _shipped(name: str) -> str:
+    """Without indents and comments: it shares one argument of 128 KiB with the command and the sandbox's mounts."""
     with open(os.path.join(os.path.dirname(__file__), "inside", name), "rb") as file:
-        return file.read().decode()
+        lines = map(str.lstrip, file.read().decode().split("\n"))
+    return "\n".join([line for line in lines if line and line[:2] != "# "])
 
 
 def _caches(launch: Launch) -> Iterator[str]:
     """One that the user has pointed somewhere writable is left alone."""
     host = launch.host
     own = {name: host.disk.real(path) for name in CACHES if os.path.isabs(path := launch.variable(name)[0] or "")}
-    writable = [host.temp, *(grant.path for grant in access.grants(launch) if grant.access != "read")] if own else []
+    writable = access.writable(launch) if own else ()
     for name, folder in CACHES.items():
         if not (name in own and any(paths.within(own[name], path) for path in writable)):
             yield f'export {name}="$_sbx/{folder}"'
 
 
 def _use_copy(tool: tool_settings.Tool, original: str) -> str:
+    """Only where the original is hidden. The scripts of inside/ see to the copies that have no line here."""
     copy = f'"$_here/{tool.copy}"'
     uses = [f"export {name}={copy}" for name in tool.variables]
     if tool.copy.startswith("uv/"):  # UV_CONFIG_FILE would keep uv from reading the project's own settings
@@ -65,10 +62,8 @@ def _private_folder(launch: Launch) -> Iterator[str]:
     """The folder with the scripts of inside/ and the copies of tools' settings, and the variables that lead to it."""
     host = launch.host
     copies = list(tool_settings.copies(host.env))
-    texts = {name: _shipped(name) for name in ("shared.sh", "git.sh")}
+    texts = {name: _shipped(name) for name in ("shared.sh", "git.sh", "stores.sh")}
     texts |= {tool.copy: text for tool, _, text in copies}
-    proxies = "".join(MAVEN_PROXY.replace("@", protocol) for protocol in ("https", "http"))
-    texts["maven.xml"] = MAVEN_SETTINGS.format(texts.get("maven.xml", ""), proxies)
     words = " ".join(_quote(word) for word in (host.project.root, *(word for pair in texts.items() for word in pair)))
     yield f'_sbx="${{TMPDIR:-/tmp}}/sbx-{zlib.crc32(os.fsencode(host.project.root)):08x}"'
     yield f'_here="$_sbx/{os.path.basename(host.session)[:12]}"'
