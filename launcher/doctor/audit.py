@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from launcher.base import shapes
 from launcher.claude import keys, schema, variables, versions
-from launcher.doctor import Check
+from launcher.doctor import Check, project_tools
 from launcher.model.launch import Launch
 
 SCRIPT_RUNNERS = ("make", "npm", "sh", "bash")
@@ -103,16 +103,7 @@ def block_overruled(launch: Launch) -> Iterator[Check]:
 
 
 def unsandboxable_tools(launch: Launch) -> Iterator[Check]:
-    advice = {
-        ("Dockerfile", "compose.yaml", "docker-compose.yml"): "docker does not work in the sandbox",
-        ("jest.config.js", "jest.config.ts"): "jest needs --no-watchman in the sandbox",
-    }
-    if launch.host.platform == "macos":
-        advice["go.mod", "main.tf"] = "Go programs (gh, gcloud, terraform) fail TLS in the macOS sandbox"
-    for names, message in advice.items():
-        for path in filter(launch.host.disk.exists, (f"{launch.host.project.root}/{name}" for name in names)):
-            fix = "Run it in another terminal rather than excluding it."
-            yield Check("audit-unsandboxable-tools", "warn", message, fix, path)
+    return (Check("audit-unsandboxable-tools", "warn", *sign) for sign in project_tools.signs(launch))
 
 
 def updates(launch: Launch) -> Iterator[Check]:
