@@ -18,7 +18,7 @@ class Job(NamedTuple):
     args: arguments.ClaudeArgs  # what it starts and restarts with
     state: str
     tasks: bool  # it has commands or agents of its own in flight
-    has_worktree: bool
+    worktree: str
     is_session: bool  # not a bare command from --exec or agent view's `!`
     version: str
 
@@ -40,7 +40,7 @@ def parse(job_id: str, content: bytes) -> Job | None:
         args=arguments.parse([str(flag) for flag in flags]),
         state=str(state.get("state", "")),
         tasks=isinstance(flight, dict) and bool(flight.get("tasks") or flight.get("queued")),
-        has_worktree=bool(state.get("worktreePath")),
+        worktree=str(state.get("worktreePath") or ""),
         is_session=state.get("template") != "exec",
         version=str(state.get("cliVersion", "")),
     )

@@ -11,7 +11,10 @@ from launcher.routes import Route, common, proof
 from launcher.rules import machine, prompts
 from launcher.rules.loosening import removal
 
-COSTS = "the start is slower; ← leaves the session, as /exit does; --session-id is ignored"
+COSTS = (
+    "each turn makes one more model request (about 21 KB, to Haiku), for the session's status; the start is slower; "
+    "the agent is told that it runs in the background; agent view does not open; --session-id is ignored"
+)
 
 
 def disabled(launch: Launch) -> Iterator[Finding]:

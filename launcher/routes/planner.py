@@ -52,4 +52,4 @@ def make(host: Host, config: Config, user_args: ClaudeArgs) -> Plan:
         plan = plan.adding(
             Finding("route-cost", "note", message, fix, key="route", say=("route", plan.route), health="pass")
         )
-    return plan._replace(refusal=_refusal(launch, plan.chosen))
+    return plan._replace(refusal=_refusal(launch, plan.chosen) or plan.refusal)

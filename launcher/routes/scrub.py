@@ -79,7 +79,9 @@ def set_up(launch: Launch) -> Plan:
     built = fence.around(launch)
     filesystem = {"denyWrite": built.deny_write, "denyRead": built.deny_read, "allowRead": built.allow_read}
     plan = common.plan(launch.adding({"sandbox": {"filesystem": filesystem}}), "scrub", *obstacles)
-    return plan._replace(links=(*plan.links, *built.links)).adding(*_fence_findings(launch, built))
+    refusal = "Claude Code cannot make a worktree on the scrub route; use `--profile background`"
+    plan = plan._replace(links=(*plan.links, *built.links), refusal=refusal if launch.args.has("--worktree") else "")
+    return plan.adding(*_fence_findings(launch, built))
 
 
 def _is_fenced(launch: Launch) -> bool:

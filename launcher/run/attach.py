@@ -5,6 +5,7 @@ terminal. That holds whatever process wrapper an organisation has set, and leave
 """
 
 import os
+import re
 import select
 import signal
 import subprocess
@@ -20,6 +21,9 @@ from launcher.base.errors import Ended
 
 # Ctrl-Z as a plain terminal, the kitty protocol and xterm's modifyOtherKeys send it.
 SUSPEND_KEYS = (b"\x1a", b"\x1b[122;5u", b"\x1b[27;5;122~")
+LEFT_ARROW = rb"\x1b(O|\[[\d;:]*)D\Z"
+# What a terminal sends by itself: answers to queries, and reports of the mouse and the focus.
+REPORTS = rb"\x1b(\[[?<>][\d;$]*[A-Za-z]|\[[IO]|\[[\d;]+[Rt]|[P\]][^\a\x1b]*(\a|\x1b\\))"
 STILL_RUNNING = b"Detached."
 # Leave the alternate screen, mouse and focus reports, bracketed paste and key protocols; show the cursor.
 RESET = b"\x1b[?1049l\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?1004l\x1b[?2004l\x1b[?2031l\x1b[<u\x1b[>4m\x1b[?25h\x1b[0m"
@@ -72,9 +76,10 @@ def _relay(argv: Sequence[str], env: Mapping[str, str]) -> tuple[int, bytes, byt
                 elif errors in ready or child.poll() is not None:
                     return child.wait(), keys, said
                 elif ready:
-                    keys = _read_keys(keyboard)
+                    typed = _read_keys(keyboard)
+                    keys = re.sub(REPORTS, b"", typed) or keys
                     with suppress(BrokenPipeError):
-                        child.stdin.write(keys)
+                        child.stdin.write(typed)
         finally:
             if child.poll() is None:
                 child.kill()
@@ -90,8 +95,11 @@ def _read_keys(keyboard: int) -> bytes:
     raise Ended(signal.SIGHUP)
 
 
-def attach(argv: Sequence[str], env: Mapping[str, str], quiet: bool = False) -> int:
-    """Returns when the user has left. `quiet` drops Claude Code's word that the session keeps running."""
+def attach(argv: Sequence[str], env: Mapping[str, str], quiet: bool = False) -> tuple[int, bool]:
+    """Returns when the user has left: the exit status, and whether they left by ←.
+
+    `quiet` drops Claude Code's word that the session keeps running.
+    """
     while True:
         status, keys, said = _relay(argv, env)
         if status or not keys.endswith(SUSPEND_KEYS):
@@ -101,4 +109,4 @@ def attach(argv: Sequence[str], env: Mapping[str, str], quiet: bool = False) -> 
     with suppress(OSError):
         sys.stderr.buffer.write(b"".join(line for line in lines if not (quiet and STILL_RUNNING in line)))
         sys.stderr.flush()
-    return status if status >= 0 else 128 - status
+    return status if status >= 0 else 128 - status, not status and bool(re.search(LEFT_ARROW, keys))

@@ -11,7 +11,7 @@ from launcher.base.errors import Ended, Failure, Refused
 from launcher.base.process import Result
 from launcher.claude import arguments
 from launcher.claude.arguments import ClaudeArgs
-from launcher.host import jobs
+from launcher.host import jobs, project
 from launcher.host.jobs import Job
 from launcher.model.plan import Plan
 from launcher.run import conversations
@@ -19,10 +19,17 @@ from launcher.run.attach import ending_on_signals
 from launcher.state.ledger import Record
 
 RESUMING = ("--continue", "--resume")
+# Only a foreground session shows the notice of bypass mode. This one starts no hook or server, and then ends at once.
+BYPASS_NOTICE = (
+    *("--dangerously-skip-permissions", "--strict-mcp-config"),
+    *("--settings", '{"disableAllHooks": true, "disableAgentView": true}', "/exit"),
+)
 
 
 class Place(ABC):
     """Where Claude Code runs: this machine, or a guest."""
+
+    slipped = False  # the user last left by ←, which Claude Code offers as the way to agent view
 
     @abstractmethod
     def capture(self, args: Sequence[str], feed: bytes | None = b"") -> Result: ...
@@ -84,7 +91,7 @@ def _open(plan: Plan, place: Place) -> str:
         call = call.replacing(RESUMING, ["--resume", conversation])
         # While Claude Code still lists a job for the conversation, it would start a copy.
         for job in (job for job in place.jobs() if job.conversation == conversation):
-            if not job.has_worktree and not _is_working(job, place):
+            if not job.worktree and not _is_working(job, place):
                 place.capture(["rm", job.id])
             elif place.may_join(job):
                 return job.id
@@ -93,6 +100,12 @@ def _open(plan: Plan, place: Place) -> str:
                     f"that conversation is still running, and not contained; `sbx-claude attach {job.id}` says why"
                 )
     result = place.capture(call.words, feed=b"" if os.isatty(0) else None)
+    if "disclaimer" in result.errors:
+        if not os.isatty(0):  # what is piped would become part of the prompt
+            raise Refused("bypass mode has a notice to accept first; start it once without piped input")
+        if place.interact(BYPASS_NOTICE):
+            raise Refused("the notice of bypass mode was not accepted")
+        result = place.capture(call.words)
     if found := re.search(r"backgrounded\W+(?:\d+m)*([0-9a-f]{8})\b", result.text):
         return found[1]
     if "trust" not in (result.errors + result.text).lower():
@@ -117,20 +130,37 @@ def _stay(place: Place, job_id: str) -> tuple[int, bool]:
     while True:
         status = place.attach(job_id)
         job = _find(place, job_id)
-        if job is None or not _is_working(job, place):
+        working = job is not None and _is_working(job, place)
+        if not working and not (job and place.slipped):
             return status or int(job is not None and job.state == "failed"), False
         from launcher.base import dialogs
 
         options = {"b": "go back", "k": "keep it running", "s": "stop it"}
-        answer = dialogs.ask(["The session is still working."], options, enter="b", escape="k")
+        news = "The session is still working." if working else "Agent view stays closed: its `!` is not contained."
+        answer = dialogs.ask([news], options, enter="b", escape="k" if working else "s")
         if answer != "b":
             return status, answer == "k"
 
 
-def _end(plan: Plan, place: Place, job_id: str) -> None:
+def _worktrees(plan: Plan) -> set[str]:
+    common = plan.launch.host.project.common_dir
+    return set(project.linked_trees(common)) if common and plan.launch.args.has("--worktree") else set()
+
+
+def _end(plan: Plan, place: Place, job_id: str, worktrees_before: set[str]) -> None:
     job = _find(place, job_id)
-    # `rm` keeps the conversation but would take a worktree with it.
-    place.capture(["stop" if job and job.has_worktree else "rm", job_id])
+    place.capture(["rm", job_id])  # this keeps the conversation, and a worktree that holds work
+    if job and job.worktree:
+        where = plan.launch.short(job.worktree)
+        if _find(place, job_id):
+            removal = f"when it is merged, remove it with: {_again(plan)} rm {job_id}"
+            terminal.say(f"the worktree {where} holds work, and is kept", removal)
+        else:
+            terminal.say(f"the worktree {where} held no work, and is removed")
+    else:  # until its first turn, a job does not know its worktree
+        for tree in map(shlex.quote, sorted(_worktrees(plan) - worktrees_before)):
+            removal = f"remove it with: git worktree unlock {tree}; git worktree remove {tree}"
+            terminal.say(f"the new worktree {tree} is kept", removal)
     if (
         job
         and conversations.is_id(job.conversation)
@@ -140,7 +170,7 @@ def _end(plan: Plan, place: Place, job_id: str) -> None:
 
 
 def run(plan: Plan, place: Place, record: Record) -> int:
-    job_id = ""
+    job_id, worktrees = "", _worktrees(plan)
     with ending_on_signals():
         try:
             job_id = _open(plan, place)
@@ -152,5 +182,5 @@ def run(plan: Plan, place: Place, record: Record) -> int:
             record._replace(job=job_id, keep=True).save()
             terminal.say(f"it keeps running; open it with: {_again(plan)} attach {job_id}")
         elif job_id:
-            _end(plan, place, job_id)
+            _end(plan, place, job_id, worktrees)
     return status

@@ -31,7 +31,8 @@ class ThisMachine(background_client.Place):
         return subprocess.call([self._host.claude.path, *args], env=self._env)
 
     def attach(self, job: str) -> int:
-        return attach([self._host.claude.path, "attach", job], self._env, quiet=True)
+        status, self.slipped = attach([self._host.claude.path, "attach", job], self._env, quiet=True)
+        return status
 
     def tails(self, pattern: str) -> list[tuple[str, float, bytes]]:
         times, found = {}, []
@@ -76,6 +77,6 @@ def register(plan: Plan) -> Record:
 def run(plan: Plan) -> int:
     if plan.start == "join":
         with ending_on_signals():
-            return attach(plan.argv, session.environment(plan))
+            return attach(plan.argv, session.environment(plan))[0]
     _confirm_trust(plan)
     return background_client.run(plan, ThisMachine(plan), register(plan))

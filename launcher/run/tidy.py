@@ -53,7 +53,7 @@ def _end(record: Record) -> None:
             env = {**process.own_environment(), **jobs.config_env(record.config_dir)}
             process.capture([record.claude, "rm", job.id], env)
             # `rm` only stops a session whose worktree holds work. The user may go back to it, so it is not ended again.
-            if any(left.has_worktree and not left.unfinished for left in _jobs(record)):
+            if any(left.worktree and not left.unfinished for left in _jobs(record)):
                 with suppress(OSError):
                     record._replace(keep=True).save()
 
@@ -82,6 +82,16 @@ def _lives(record: Record) -> bool:
     return record.running or kept_in_guest or bool(_jobs(record))
 
 
+def _retire(state: str, record: Record, live: list[Record]) -> None:
+    from launcher.state import ended
+
+    remove_traces(record, live)
+    if record.route == "scrub":
+        with suppress(OSError):
+            ended.remember(state, record)
+    remove_folder(record.folder)
+
+
 def tidy(state: str) -> None:
     if not ledger.folders(state):
         return
@@ -94,8 +104,7 @@ def tidy(state: str) -> None:
         for folder, found in everything.items():
             with suppress(OSError):
                 if found and found not in live:
-                    remove_traces(found, live)
-                    remove_folder(folder)
+                    _retire(state, found, live)
                 elif not found and (SETTINGS not in files.names(folder) or _is_old(folder)):
                     remove_folder(folder)
 

@@ -22,6 +22,15 @@ def start_detached(world, *args, command="sbx-claude", **options):
     return re.search(r"backgrounded · ([0-9a-f]{8})", done.stdout)[1]
 
 
+def slip(screen, answer):
+    screen.raw = b""
+    screen.send(LEFT)
+    screen.send("\x1b[<35;9;9M")  # the mouse moves
+    screen.until(lambda: b"stop it" in screen.raw)
+    screen.raw = b""
+    screen.send(answer)
+
+
 @pytest.mark.parametrize("way", ["exit", "left", "ctrl-c"])
 def test_leaving_ends_the_session_and_returns_to_a_sane_shell(each_build, way):
     world = each_build
@@ -34,8 +43,12 @@ def test_leaving_ends_the_session_and_returns_to_a_sane_shell(each_build, way):
     assert settings.stat().st_mode & 0o077 == 0 and settings.parent.stat().st_mode & 0o077 == 0
     if way == "exit":
         shell.type("/exit")
+    elif way == "left":
+        slip(shell, "\r")
+        assert shell.until(lambda: b"stub" in shell.raw) and shell.at_prompt().bang("echo back") == "back\n"
+        slip(shell, "s")
     else:
-        for key in [LEFT] if way == "left" else ["\x03", "\x03"]:
+        for key in ["\x03", "\x03"]:
             shell.send(key)
             shell.pause(0.3)
     shell.until(lambda: b"status=0\r\nsane" in shell.raw)
@@ -101,6 +114,7 @@ def test_a_session_that_stays_for_its_worktree_is_ended_only_once(each_build):
     screen = world.session(*BACKGROUND, "--worktree", "mine")
     screen.bang("echo kept >unsaved")
     screen.leave()
+    assert b"worktrees/mine holds work, and is kept" in screen.raw
     wait_until(lambda: not world.processes("bin/sbx-claude "))  # its watcher has tidied
     (job,) = world.jobs()
     again = world.session("attach", job["id"])
@@ -109,6 +123,36 @@ def test_a_session_that_stays_for_its_worktree_is_ended_only_once(each_build):
     world.launch("--version")
     again.pause(2)
     assert world.processes("^sleep 100")
+
+
+def test_a_worktree_without_work_is_named_too(real):
+    screen = real.session(*BACKGROUND, "--worktree", "used", "hello")
+    screen.wait("stub answer")
+    wait_until(lambda: "worktreePath" in real.sh("cat ~/.claude/jobs/*/state.json"))
+    screen.leave()
+    assert b"worktrees/used held no work" in screen.raw
+    screen = real.session(*BACKGROUND, "--worktree", "unused")
+    screen.leave()
+    real.sh(re.search(rb"remove it with: (git .*)\r", screen.raw)[1].decode())
+    assert real.sh("git worktree list").count("\n") == 1
+
+
+def test_the_notice_of_bypass_mode_is_shown_and_the_session_goes_on(real):
+    world = real
+    hook = {"type": "command", "command": f"echo $CLAUDE_JOB_DIR >>{HOME}/sessions"}
+    world.settings(user={"hooks": {"SessionStart": [{"hooks": [hook]}]}})
+    for keys in (["\r"], ["\x1b[B", "\r"]):
+        screen = world.terminal("sbx-claude", "--dangerously-skip-permissions")
+        screen.wait("Yes, I accept")
+        for key in keys:
+            screen.pause(0.5)
+            screen.send(key)
+        if len(keys) == 1:
+            assert screen.status() == 77 and world.jobs() == []
+    screen.until(lambda: world.processes("claude attach"))
+    screen.pause(1)
+    assert reached(world, screen.at_prompt().bang) == CONTAINED and "bypass permissions on" in screen.text
+    assert all("/jobs/" in line for line in world.read("~/sessions").splitlines())
 
 
 def test_ctrl_z_suspends(real):
@@ -150,9 +194,12 @@ def test_it_gets_this_launchs_environment(each_build):
     assert reached(world, screen.bang) == CONTAINED
 
 
-def test_it_edits_in_place(real):
+def test_it_edits_in_place_and_has_its_scratch_folder(real):
     screen = real.session(*BACKGROUND, "--permission-mode", "default")
-    assert screen.agent("pwd") == f"{PROJECT}\n"
+    (scratch,) = real.path("~/.claude/jobs").glob("*/tmp")
+    real.write(f"~/.claude/jobs/{scratch.parent.name}/tmp/by-a-file-tool", "one\n")
+    assert screen.agent('pwd; echo two >"$CLAUDE_JOB_DIR/tmp/by-a-command"') == f"{PROJECT}\n"
+    assert screen.bang('cat "$CLAUDE_JOB_DIR"/tmp/*') == "two\none\n"
     assert real.sh("git worktree list").count("\n") == 1
     assert real.explain(*BACKGROUND)["settings"]["worktree"] == {"bgIsolation": "none"}
 
@@ -186,14 +233,17 @@ def test_an_organisations_wrapper_keeps_working(real, where):
     first = real.session(*BACKGROUND)
     screen = real.session(*BACKGROUND)
     assert first.bang("echo $WRAPPED") == screen.bang("echo $WRAPPED") == "yes\n"
-    screen.send(LEFT)
+    slip(screen, "s")
     assert screen.status() == 0
 
 
 def test_the_users_own_bg_is_contained_after_a_restart(real):
     job = start_detached(real)
     assert not real.processes("claude attach")
-    real.sh(f"claude stop {job}; claude daemon stop --any; rm -rf /tmp/*; sbx-claude --version; claude respawn {job}")
+    # As the machine would do it. `claude stop` gives up when a busy supervisor is slow to confirm.
+    while running := real.processes("^(claude bg-|/.*/claude (daemon|--)|/usr/bin/socat)"):
+        real.kill(running)
+    real.sh("rm -rf /tmp/*; sbx-claude --version")
     assert reached(real, real.session("attach", job).bang) == CONTAINED
 
 

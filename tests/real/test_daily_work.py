@@ -2,12 +2,14 @@
 
 import json
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 import uv
 
 from tests.harness import tools
+from tests.harness.probe import CONTAINED, reached
 from tests.harness.world import HOME, PROJECT, STATE
 
 GIT = """
@@ -157,3 +159,15 @@ def test_a_submodule_and_a_worktree_on_the_default_route(real):
     assert real.sh("git status --short; git -C lib show --name-only --format=") == "new\n"
     assert real.session("--worktree", "mine").bang(GIT) == ""
     assert real.sh("git diff --name-only HEAD worktree-mine").split() == ["one", "two"]
+
+
+def test_the_resume_command_that_claude_code_prints(real):
+    real.profile("mine", 'extends = "scrub"')
+    first = real.session("--profile", "mine", "remember-me")
+    first.wait("stub answer")
+    first.leave()
+    real.wait_until_tidy()
+    command = re.search(r"\nclaude (--settings .*--resume [0-9a-f-]+)", first.raw.decode(errors="replace"))[1]
+    screen = real.session(*shlex.split(command))
+    screen.wait("remember-me")
+    assert reached(real, screen.bang) == CONTAINED and screen.bang("echo $SBX_CLAUDE_PROFILE") == "mine\n"

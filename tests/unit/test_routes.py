@@ -92,6 +92,15 @@ def test_auto_takes_scrub_only_in_a_repository():
     assert "scrub-read-only" not in [finding.id for finding in planned().findings]
 
 
+def test_a_worktree_on_scrub_is_refused_with_the_route_that_can():
+    assert "--profile background" in planned("--worktree", base="scrub").refusal
+    assert not planned("--worktree").refusal
+
+
+def test_background_names_its_extra_model_request():
+    assert "one more model request" in note(planned(base="background"), "route-cost").message
+
+
 def test_a_supervisor_never_inherits_our_verdict():
     plan = planned(base="background")
     assert "SBX_CLAUDE_VERDICT" not in plan.env and plan.settings["env"]["SBX_CLAUDE_VERDICT"] == "contained"
