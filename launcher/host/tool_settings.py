@@ -16,23 +16,26 @@ from launcher.base.secrets import is_secret_line
 
 MAX_COPY = 8192  # a copy travels in one argument with the command
 _URL = r"://(?:(?:(?!://)\S)*(?<!/)@)?([^\s/?#,|\"']*)([^\s?#,|\"']*)[^\s,|\"']*"
+_PLAIN = frozenset("abcdefghijklmnopqrstuvwxyz./-")
 _TOKEN = r"(?=[\w=+-]*[0-9A-Z])[\w=+]{16}|[0-9a-f-]{32}|[\w-]*[A-Z][\w-]*\d[\w-]{10}"
 
 
 def public(text: str) -> str:
     """Each URL without its user, password and query, and without a path that holds something like a token."""
+    if "://" not in text or _PLAIN.issuperset(text.partition("://")[2]):  # which spares a launch the patterns
+        return text
     return re.sub(_URL, lambda url: f"://{url[1]}{'/path-hidden/' if re.search(_TOKEN, url[2]) else url[2]}", text)
 
 
-def _lines(text: str, keys: set[str], separator: str = "=") -> str:
+def _lines(text: str, keys: set[str]) -> str:
     """Of `key = value` lines, with [sections], scopes such as `@team:key`, and further URLs on lines of their own."""
     kept, keeping = [], False
     for line in text.splitlines():
         if not (line[:1].isspace() and re.fullmatch(r"\s+[a-z+]+://\S+\s*", line)):
-            key = line.partition(separator)[0].strip()
+            key = line.partition("=")[0].strip()
             keeping = (key.partition(":")[2] if key[:1] == "@" else key.partition(":")[0]).replace("_", "-") in keys
-        if keeping or re.fullmatch(r"\[\w+\]\s*", line):
-            kept.append(public(re.sub(r"\s[#;].*", "", line)) + "\n")
+        if keeping or (line[:1] + line.rstrip()[-1:] == "[]" and line.rstrip()[1:-1].isalpha()):
+            kept.append(public(line.replace("\t", " ").partition(" #")[0].partition(" ;")[0]) + "\n")
     return "".join(kept)
 
 

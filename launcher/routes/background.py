@@ -26,7 +26,12 @@ def disabled(launch: Launch) -> Iterator[Finding]:
 
 
 def set_up(launch: Launch) -> Plan:
-    launch, obstacles = common.sandboxed(launch), (prompts.scrub_forced, disabled, machine.guarded_folder)
+    # The agent is told to keep its scripts in the session's own folder, so commands have to see them there.
+    scratch = {"sandbox": {"filesystem": {"allowRead": [f"{launch.host.config_dir}/jobs/*/tmp"]}}}
+    launch, obstacles = (
+        common.sandboxed(launch).adding(scratch),
+        (prompts.scrub_forced, disabled, machine.guarded_folder),
+    )
     if launch.args.detached:
         return common.plan(launch, "background", *obstacles)._replace(start="detach")
     # By default a background session moves its edits to a worktree, and commits and pushes them.

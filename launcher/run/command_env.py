@@ -5,10 +5,9 @@ not take code from a folder that commands can write. The script's text shows in 
 """
 
 import os
-import zlib
 from collections.abc import Iterable, Iterator
 
-from launcher.base import paths
+from launcher.base import files, paths
 from launcher.claude import variables
 from launcher.host import tool_settings
 from launcher.model import access, environment
@@ -65,7 +64,7 @@ def _private_folder(launch: Launch) -> Iterator[str]:
     texts = {name: _shipped(name) for name in ("shared.sh", "git.sh", "stores.sh")}
     texts |= {tool.copy: text for tool, _, text in copies}
     words = " ".join(_quote(word) for word in (host.project.root, *(word for pair in texts.items() for word in pair)))
-    yield f'_sbx="${{TMPDIR:-/tmp}}/sbx-{zlib.crc32(os.fsencode(host.project.root)):08x}"'
+    yield f'_sbx="${{TMPDIR:-/tmp}}/sbx-{files.digest(os.fsencode(host.project.root))[:8]}"'
     yield f'_here="$_sbx/{os.path.basename(host.session)[:12]}"'
     yield f'[ -d "$_here" ] || /bin/sh -c {_quote(_shipped("first.sh"))} sh "$_here" {words} 2>/dev/null'
     yield _shipped("each.sh")

@@ -13,8 +13,8 @@ from launcher.run import traces
 from launcher.state.ledger import Record
 
 
-def _edit(path: str, change: Callable[[bytes], bytes]) -> bool:
-    """Commands can write this file and the folders above it, so no link is followed. False if it is out of reach."""
+def _edit(path: str, change: Callable[[bytes], bytes]) -> None:
+    """Commands can write this file and the folders above it, so no link is followed."""
     *folders, name = path.split("/")[1:]
     draft = f"{name}.{os.urandom(4).hex()}.tmp"
     with suppress(OSError), ExitStack() as stack:
@@ -26,23 +26,23 @@ def _edit(path: str, change: Callable[[bytes], bytes]) -> bool:
         for step in ("/", *folders):
             folder = opener(step, os.O_DIRECTORY | getattr(os, "O_PATH", os.O_RDONLY))
             stack.callback(os.close, folder)
-        before, mode = b"", 0o644
+        before, mode, info = b"", 0o644, os.stat(".", dir_fd=folder)
         with suppress(FileNotFoundError), open(name, "rb", opener=opener) as file:
             info = os.fstat(file.fileno())
             if not stat.S_ISREG(info.st_mode) or info.st_size > files.MAX_BYTES:
-                return False
+                return
             before, mode = file.read(), stat.S_IMODE(info.st_mode)
         if (after := change(before)) != before:
             try:
                 with open(draft, "xb", opener=opener) as new:
                     os.fchmod(new.fileno(), mode)
+                    if os.geteuid() == 0:
+                        os.fchown(new.fileno(), info.st_uid, info.st_gid)
                     new.write(after)
                 os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
             except OSError:
                 os.unlink(draft, dir_fd=folder)
                 raise
-        return True
-    return False
 
 
 def _without(content: bytes, block: bytes, keep: int = 0) -> bytes:
@@ -82,5 +82,5 @@ class Lines:
         patterns = (re.sub(r"[][*?\\ ]", r"\\\g<0>", name) for name in names)
         block = os.fsencode("\n".join(["", first, *patterns, last, ""])) if names else b""
         old = re.escape(os.fsencode(first)) + rb"\n(?:/.*\n)*" + last.encode() + rb"\n?"
-        if _edit(f"{self._git}/info/exclude", lambda content: _without(content, old) + block):
-            self._written = names
+        _edit(f"{self._git}/info/exclude", lambda content: _without(content, old) + block)
+        self._written = names

@@ -104,7 +104,7 @@ branch theirs 'echo 1 >theirs'
 branch other 'echo 1 >other'
 branch adds 'mkdir -p .claude/commands; echo x >.claude/commands/a.md; git rm -q README'
 branch changes 'echo 2 >.vscode/settings.json; echo 1 >new'
-cd - >/dev/null; git fetch -q; git config alias.co checkout
+cd - >/dev/null; git fetch -q; git config alias.co checkout; git config push.autoSetupRemote true
 cd ~/colleague; git switch -q theirs; echo 2 >theirs; git commit -qam again; git push -q origin theirs
 """
 
@@ -115,7 +115,8 @@ def test_branches(real, route):
     config, screen = real.read(".git/config"), real.session(*route)
     works = """set -e; git switch -q --track origin/other; git switch -q theirs; git pull -q; cat theirs
         git switch -qc mine; echo 1 >mine; git add -A; git commit -qm mine; git push -qu origin mine
-        git commit -q --allow-empty -m more; git push -q; git pull -q --rebase; git status --short"""
+        git commit -q --allow-empty -m more; git push -q; git pull -q --rebase
+        git switch -qc more; git push -q; git switch -q mine; git status --short"""
     assert screen.bang(works) == "2\n"
     assert real.sh("git rev-parse HEAD") == real.sh("git -C .git/origin rev-parse mine")
 
@@ -132,7 +133,7 @@ def test_branches(real, route):
     for (command, path), answer in zip(stopped.items(), answers[:-1], strict=True):
         assert re.search(f"sbx-claude: .*{path}", answer) and "sandbox" in answer and "went on" not in answer, command
     assert real.sh("git status --short; git branch --format='%(HEAD)%(refname:short)'").split() == [
-        *("main", "*mine", "other", "theirs")
+        *("main", "*mine", "more", "other", "theirs")
     ]
     assert "sbx-claude: The sandbox keeps .git/config" in screen.bang("git branch -m renamed; true")
     assert real.read(".git/config") == config
@@ -171,3 +172,8 @@ def test_the_resume_command_that_claude_code_prints(real):
     screen = real.session(*shlex.split(command))
     screen.wait("remember-me")
     assert reached(real, screen.bang) == CONTAINED and screen.bang("echo $SBX_CLAUDE_PROFILE") == "mine\n"
+
+
+def test_the_way_around_a_unix_socket(real):
+    start = "python3 -c 'from multiprocessing.managers import SyncManager as M; M({}).start()' 2>&1 | tail -n 1"
+    assert real.session().bang(start.format("") + ";" + start.format('("127.0.0.1", 0)')) == "EOFError\n"

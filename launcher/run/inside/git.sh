@@ -4,7 +4,8 @@ here=${0%/*}
 . "$here/shared.sh"
 [ "${GIT_EXEC_PATH-}" != "$here" ] || unset GIT_EXEC_PATH
 set -f
-count=0 options=
+count=0 options= newline="
+"
 with() { for option; do count=$((count + 1)); eval "option$count=\$option"; options="$options \"\$option$count\""; done; }
 run() { eval "git $options \"\$@\""; }
 become() { eval "exec git $options \"\$@\""; }
@@ -18,9 +19,10 @@ delegate() {
     become "$@"
 }
 
-# The mounts in the work tree that stand for no file, as ignore patterns.
-placeholders() {
-    for path in $(cut -d" " -f5 /proc/self/mountinfo); do
+# A placeholder is a mount in the work tree that stands for no file.
+ignore_placeholders() {
+    patterns=
+    for path in $(cut -d" " -f5 /proc/self/mountinfo 2>/dev/null); do
         case $path in *\\*) path=$(printf %b "$(printf %s "$path" | sed "s/\\\\/&0/g")") ;; esac
         case $path in "$top"/.git/*) continue ;; "$top"/*) ;; *) continue ;; esac
         if [ -d "$path" ]; then
@@ -29,16 +31,14 @@ placeholders() {
         elif [ -s "$path" ]; then
             continue
         fi
-        printf "%s\n" "${path#"$top"}"
-    done | sed "s/[][*?\\\\ ]/\\\\&/g"
-}
-
-ignore_placeholders() {
-    patterns=$(placeholders 2>/dev/null)
+        path=${path#"$top"}
+        case $path in *[!A-Za-z0-9./_-]*) path=$(printf %s "$path" | sed "s/[][*?\\ ]/\\&/g") ;; esac
+        patterns=$patterns$path$newline
+    done
     [ -n "$patterns" ] && ignored=$(mktemp) || return
     trap "rm -f \"\$ignored\"" EXIT
     own=$(run config --path core.excludesFile) || own=${XDG_CONFIG_HOME:-$HOME/.config}/git/ignore
-    { cat "$own" 2>/dev/null; printf "\n%s\n" "$patterns"; } >"$ignored"
+    { [ ! -r "$own" ] || cat "$own"; printf "\n%s" "$patterns"; } >"$ignored"
     with -c "core.excludesFile=$ignored"
 }
 
@@ -52,8 +52,11 @@ remote_branch() {
 # An upstream cannot be recorded, so a branch that has none follows the remote branch of its name.
 assume_upstream() {
     branch=$(run symbolic-ref -q --short HEAD) && ! run config "branch.$branch.merge" >/dev/null || return
-    run config push.default >/dev/null || with -c push.default=current
-    found=$(remote_branch "$branch") && with -c "branch.$branch.remote=${found%%/*}" -c "branch.$branch.merge=refs/heads/$branch"
+    if ! found=$(remote_branch "$branch"); then
+        [ "$verb" = push ] && set -- $(run remote) || return
+        case " $* " in *" origin "*) found=origin ;; *) [ $# = 1 ] && found=$1 || return ;; esac
+    fi
+    with -c "branch.$branch.remote=${found%%/*}" -c "branch.$branch.merge=refs/heads/$branch"
 }
 
 # The commit that a command with these arguments moves to, where it names one and no file.
@@ -70,7 +73,7 @@ target() {
         esac
         shift
     done
-    case $verb in merge | rebase) named=${named:-@{upstream\}} ;; esac
+    case $verb:$named in merge: | rebase:) named="@{upstream}" ;; esac
     run rev-parse -q --verify "$named^{commit}" 2>/dev/null || remote_branch "$named"
 }
 
@@ -115,7 +118,7 @@ shift
 
 common=$(run rev-parse --path-format=absolute --git-common-dir)
 if [ -e "$common/config" ] && [ ! -w "$common/config" ]; then
-    with -c branch.autoSetupMerge=false -c push.autoSetupRemote=false
+    with -c branch.autoSetupMerge=false
     case $verb in pull | push | merge | rebase) assume_upstream ;; esac
     for argument; do
         shift
