@@ -87,6 +87,10 @@ def launch(profile: str | None, user_args: ClaudeArgs, named: str | None = None)
     workspace = gather.workspace()
     if session.depth(workspace.env) >= session.MAX_DEPTH:
         raise NotExecutable("`claude` keeps starting this launcher; `sbx-claude sbx doctor` lists each one on PATH")
+    if user_args.has("--settings") and user_args.has("--resume"):
+        from launcher.state import ended
+
+        profile, user_args = ended.resumed(workspace.folders.state, profile, user_args)
     config = workspace.config(profile)
     if user_args.kind(None) == "manage":
         claude = gather.find_claude(workspace, config, named)

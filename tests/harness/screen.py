@@ -68,14 +68,15 @@ class Screen:
 
     def type(self, text, bang=False):
         """Claude Code drops keys while it starts up, so each step is checked on the screen."""
-        if bang:
-            for _ in range(20):
-                self.send("!")
-                if self.until(lambda: re.search(r"─\n!", self.text), 3, required=False):
-                    break
+        typed = r"─\n" + ("!" if bang else "[❯!]") + r"\s" + re.escape(text[:40])
         for _ in range(20):
+            if bang and not re.search(r"─\n!", self.text):  # a session that is being restarted also drops the mode
+                self.send("!")
+                if not self.until(lambda: re.search(r"─\n!", self.text), 3, required=False):
+                    self.send("\x15")
+                    continue
             self.send(text)
-            if self.until(lambda: re.search(r"─\n[❯!]\s" + re.escape(text[:40]), self.text), 3, required=False):
+            if self.until(lambda: re.search(typed, self.text), 3, required=False):
                 break
             self.send("\x15")
         self.pause(0.15)
