@@ -42,6 +42,9 @@ package() {
     apt-get:newuidmap) echo uidmap ;;
     apt-get:apt-ftparchive) echo apt-utils ;;
     apt-get:docker) echo docker.io ;;
+    apt-get:go) echo golang-go ;;
+    apt-get:mvn) echo maven ;;
+    apt-get:cargo) apt-cache show cargo-web >/dev/null 2>&1 && echo cargo-web || echo cargo ;; # the tests need 1.68
     apt-get:* | *:python3 | *:socat | *:npm | *:git | *:zsh | *:fish | *:strace) echo "$2" ;;
     esac
 }
@@ -107,7 +110,7 @@ need_claude() {
 
 need_test_tools() {
     need_programs bwrap socat ip ps git curl npm system-venv zsh fish strace \
-        podman runc catatonit newuidmap docker mmdebstrap apt-ftparchive "$@" || say "the tests that need them will skip"
+        go cargo mvn podman runc catatonit newuidmap docker mmdebstrap apt-ftparchive "$@" || say "the tests that need them will skip"
     need_venv '[dev]'
 }
 

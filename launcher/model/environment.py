@@ -51,4 +51,4 @@ def hidden(launch: Launch) -> list[str]:
 
 def key_is_visible(launch: Launch) -> bool:
     gone = hidden(launch)
-    return not launch.scrubbed and any(launch.variable(name)[0] for name in variables.MODEL_KEYS if name not in gone)
+    return not launch.scrubbed and any(launch.variable(name)[0] for name in model_keys(launch) if name not in gone)

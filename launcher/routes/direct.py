@@ -24,7 +24,7 @@ def bang_unsandboxed(launch: Launch) -> Iterator[Finding]:
     if _covers_bang(launch):
         yield from prompts.agent_view_open(launch)
     elif launch.host.is_guest:
-        yield prompts.OPEN_IN_GUEST
+        yield prompts.OPEN_IN_GUEST._replace(severity="uncontained")  # until the guest is counted in
     else:
         profile, since = launch.config.profile, versions.spell(versions.BANG_LEAVES_SANDBOX)
         message = f"Since {since}, `!` runs outside the sandbox on the direct route"

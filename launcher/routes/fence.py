@@ -118,7 +118,7 @@ class Fence:
 
 
 def _cost(path: str) -> int:
-    return 2 * len(os.fsencode(path)) + 16
+    return 2 * len(path.encode(errors="replace")) + 16
 
 
 def _outermost(folders: set[str]) -> list[str]:

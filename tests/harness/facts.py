@@ -1,6 +1,7 @@
 """Host facts made by hand, so that a plan for any platform can be tested anywhere."""
 
 import os
+from functools import cache
 
 from launcher.base import paths
 from launcher.claude import arguments, versions
@@ -65,14 +66,20 @@ class PaperDisk(Disk):
         return path in self._writable
 
 
+@cache
+def _chain(name, platform):
+    return profiles.chain(name, FOLDERS, platform, "test")
+
+
 def planned(*args, platform="linux", version="2.1.358", base="default", profile="", policy=None, scopes=None, **facts):
     """`profile` is the TOML of a user's profile on top of `base`; `scopes` maps a scope to its settings."""
-    sources = profiles.chain(base, FOLDERS, platform, "test")
+    sources = list(_chain(base, platform))
     if profile:
         sources.insert(
             0, profiles.Source("mine.toml", keys.parse(profile.encode(), "mine.toml", keys.PROFILE, platform))
         )
-    config = Config(profiles.fold("mine" if profile else base, sources, HOME), policy or Policy())
+    folded = profiles.fold("mine" if profile else base, sources, HOME)
+    config = Config(folded, policy or Policy(), repository=facts.pop("repository", None))
     host = Host(
         platform=platform,
         env={"HOME": HOME, "ANTHROPIC_API_KEY": "dummy", **facts.pop("env", {}), **config.profile.env},

@@ -7,7 +7,8 @@ import pytest
 
 from launcher.claude import arguments, cli
 from launcher.host import scopes
-from tests.harness import tools
+from tests.conftest import need
+from tests.harness import tools, vendor
 from tests.harness.probe import CONTAINED, reached
 from tests.harness.world import HOME, SETTINGS
 
@@ -30,6 +31,12 @@ def test_every_listed_flag_takes_what_we_think(each_build):
             else cli.ONE_VALUE
         )
         assert set(names.split(", ")) <= table and (not short or cli.SHORT[short] in names)
+
+
+def test_every_key_of_the_vendors_type_is_known():
+    need("npm")
+    assert "sandbox.network.trustGitOverSsh" in vendor.settings_keys(tools.NEWEST)
+    assert [key for key in vendor.without_a_row(tools.NEWEST) if "." in key] == []
 
 
 def test_every_subcommand_is_one(each_build):

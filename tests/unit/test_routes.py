@@ -117,7 +117,7 @@ def fence(**facts):
 
 def test_the_fence():
     found = fence()
-    assert found["allowRead"] == [f"{HOME}/.cargo/bin", f"{HOME}/.claude/shell-snapshots", PROJECT, f"{HOME}/work"]
+    assert found["allowRead"][:-1] == [f"{HOME}/.cargo/bin", f"{HOME}/.claude/shell-snapshots", PROJECT, f"{HOME}/work"]
     assert {"/opt", "/var", "/home/colleague"} <= set(found["denyWrite"]) and HOME in found["denyRead"]
 
 

@@ -83,10 +83,11 @@ def _inside(launch: Launch, described: Guest) -> Host:
 
 def _enclosed(finding: Finding) -> Finding:
     """Whatever gets past the guest's sandbox is still in the guest, with its network and its key."""
-    if finding.severity == "note" or finding == prompts.OPEN_IN_GUEST:
+    if finding.severity == "note":
         return finding
     opens = tuple(part for part in finding.opens if part != "files") or ("key",)
-    return finding._replace(severity="partial", message=f"In the guest: {finding.message}", opens=opens)
+    message = "In the guest: " + finding.message.removeprefix("In the guest: ")
+    return finding._replace(severity="partial", message=message, opens=opens)
 
 
 def _about_the_guest(launch: Launch, described: Guest) -> Iterator[Finding]:

@@ -1,0 +1,139 @@
+"""`./run mutate [MODULE...]`: mutmut's mutations of the rules and routes, against the verdict table.
+
+Starting pytest for each would take hours, so each mutant is tried in a fork, on the rows that run its line. One that
+survives is then compared with the original on pairs of set-ups, and fails the task if it improves any verdict.
+"""
+
+import importlib
+import os
+import random
+import signal
+import sys
+import tempfile
+from collections import Counter
+from importlib.machinery import PathFinder, SourceFileLoader
+from pathlib import Path
+from types import SimpleNamespace
+
+import libcst
+from mutmut.mutation.file_mutation import create_mutations
+
+from launcher.base import shapes
+from launcher.base.names import VERDICTS
+from tests.harness import facts
+from tests.harness.tools import CHECKOUT
+from tests.unit import verdicts
+
+PAIRS, PAIRS_TRIED = 1500, 60
+OUTCOMES = ("killed", "survived", "improves a verdict")
+
+
+def lines_run(action):
+    seen = set()
+
+    def trace(frame, *_):
+        if "/launcher/r" in frame.f_code.co_filename:
+            seen.add((frame.f_code.co_filename, frame.f_lineno))
+            return trace
+
+    sys.settrace(trace)
+    try:
+        return action(), seen
+    finally:
+        sys.settrace(None)
+
+
+def rank(set_up):
+    return VERDICTS.index(verdicts.plan_of(set_up).verdict)
+
+
+def pairs():
+    chance, halves = random.Random(0), [set_up for row in verdicts.ROWS for set_up in (row.raises, row.near)]
+    return [shapes.merge(*chance.sample(halves, 2)) for _ in range(PAIRS)]
+
+
+def install(path, source):
+    class Loader(SourceFileLoader):
+        def get_code(self, name):
+            return compile(source, self.path, "exec")
+
+    def find_spec(name, search=None, target=None):
+        spec = PathFinder.find_spec(name, search)
+        if spec and spec.origin == str(path):
+            spec.loader = Loader(name, spec.origin)
+        return spec
+
+    sys.meta_path.insert(0, SimpleNamespace(find_spec=find_spec))
+    for name in [name for name in sys.modules if name.startswith(("launcher.rules", "launcher.routes"))]:
+        del sys.modules[name]
+    for name in ("rules", "routes"):
+        delattr(sys.modules["launcher"], name)
+    facts.planner = importlib.import_module("launcher.routes.planner")
+
+
+def outcome(path, source, rows, set_ups):
+    if pid := os.fork():
+        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        return OUTCOMES[max(status, 0)]
+    status = 0
+    try:
+        signal.alarm(60)
+        install(path, source)
+        for row in rows:
+            verdicts.check(row)
+        status = 1
+        for set_up, before in set_ups:
+            if rank(set_up) < before:
+                print(f"  with {set_up}"[:400], flush=True)
+                status = 2
+                break
+    finally:
+        os._exit(status)
+
+
+def is_wording(mutation):
+    node = mutation.original_node
+    return isinstance(node, libcst.SimpleString | libcst.FormattedString) and " " in libcst.Module([]).code_for_node(
+        node
+    )
+
+
+def main(wanted):
+    rows = [(row, lines_run(lambda row=row: verdicts.check(row))[1]) for row in verdicts.ROWS]
+    set_ups = [(each, *lines_run(lambda each=each: rank(each))) for each in pairs()]
+    counts = Counter()
+    for path in sorted(path for name in ("rules", "routes") for path in (CHECKOUT / "launcher" / name).rglob("*.py")):
+        if wanted and not any(name in str(path) for name in wanted):
+            continue
+        module, mutations, *_ = create_mutations(str(path), path.read_text())
+        for mutation in mutations:
+            if is_wording(mutation):
+                counts["wording, not tried"] += 1
+                continue
+            span = mutation.source_span
+            lines = {(str(path), line) for line in range(span.start_line, span.end_line + 1)}
+            everywhere = mutation.contained_by_top_level_function is None
+            tried = [(each, before) for each, before, run in set_ups if before and (everywhere or lines & run)]
+            source = module.deep_replace(mutation.original_node, mutation.mutated_node).code
+            result = outcome(
+                path,
+                source,
+                [row for row, run in rows if everywhere or lines & run],
+                random.Random(span.start_line).sample(tried, min(len(tried), PAIRS_TRIED)),
+            )
+            counts[result] += 1
+            if result != "killed":
+                spelled = (
+                    " ".join(module.code_for_node(node).split())[:110]
+                    for node in (mutation.original_node, mutation.mutated_node)
+                )
+                print(f"{result}: {path.relative_to(CHECKOUT)}:{span.start_line}: {' -> '.join(spelled)}", flush=True)
+    print(", ".join(f"{count} {name}" for name, count in counts.items()))
+    return counts[OUTCOMES[2]] > 0
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)  # mutmut looks for its settings, and for source to guess them from
+        Path("setup.cfg").write_text("[mutmut]\nsource_paths=.\n")
+        sys.exit(main(sys.argv[1:]))
