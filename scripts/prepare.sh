@@ -110,7 +110,7 @@ need_claude() {
 
 need_test_tools() {
     need_programs bwrap socat ip ps git curl npm system-venv zsh fish strace \
-        go cargo mvn podman runc catatonit newuidmap docker mmdebstrap apt-ftparchive "$@" || say "the tests that need them will skip"
+        go cargo mvn jq podman runc catatonit newuidmap docker mmdebstrap apt-ftparchive "$@" || say "the tests that need them will skip"
     need_venv '[dev]'
 }
 

@@ -16,7 +16,7 @@ from launcher.model.facts import Host
 from launcher.model.launch import Launch
 
 COMFORTABLE = 300  # entries; each adds about 2 ms to every command
-MAX_BYTES = 80_000  # the mounts must fit in one argument of 128 KiB
+MAX_BYTES = 64_000  # the mounts and the command must fit in one argument of 128 KiB
 
 
 def around(launch: Launch) -> "Fence":

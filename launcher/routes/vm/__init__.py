@@ -17,7 +17,7 @@ from launcher.model.launch import Launch, requested
 from launcher.model.plan import InGuest, Plan
 from launcher.routes import Route, auto
 from launcher.routes.vm import carry, layout
-from launcher.rules import machine, prompts
+from launcher.rules import machine
 
 COSTS = (
     "the host's tools, hooks and MCP servers are not in the guest; it has its own login and history for each project; "
