@@ -88,8 +88,14 @@ def protected(limits: Limits, mounted: bool) -> Iterator[tuple[str, bool]]:
     closed += [f"{top}/{name}" for top in git_dirs for name in limits.in_git]
     closed += [f"{top}/.git" for top in projects if not os.path.isdir(f"{top}/.git")]
     closed += [f"{inner}/.git" for top in projects for inner in entries(top) if os.path.lexists(f"{inner}/.git")]
-    closed += [path for pattern in limits.protected for path in _matches(pattern)]
+    near = (
+        each
+        for each in limits.protected
+        if within(each, limits.writable) or any(within(w, [each]) for w in limits.writable)
+    )
+    closed += [path for pattern in near for path in _matches(pattern)]
     yield from ((path, False) for path in closed)
+    yield f"{limits.session}/tmp", True
     for path in (path for top in projects for path in entries(f"{top}/.claude")):
         if (
             os.path.isdir(path)

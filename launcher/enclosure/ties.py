@@ -182,7 +182,12 @@ def is_named(command: str, server: str, names: list[str]) -> bool:
     if server or not names:
         return server in names
     found = [words for line in command.splitlines() for words in commands(line)]
-    named = [word for words in found for word in words if word == words[0] or "/" in word or "." in word]
+    named = [
+        word
+        for words in found
+        for word in words
+        if word == words[0] or words[0] in RUNNERS or "/" in word or "." in word
+    ]
     return any(f"/{word}".endswith("/" + name.removeprefix("./").lstrip("/")) for word in named for name in names)
 
 

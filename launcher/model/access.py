@@ -29,9 +29,10 @@ def _grant(launch: Launch, access: keys.Paths, path: str, root: str, key: str, l
 
 def listed(launch: Launch, what: keys.Paths) -> Iterator[tuple[str, str, Layer]]:
     """Each path that settings list to that end, as written, with its key and layer."""
-    for key in keys.listing(what):
+    for key in keys.listing(what, "hide") if what == "protect" else keys.listing(what):
         for entry, layer in launch.settings.entries(key):
-            if not (isinstance(entry, dict) and entry.get("access") == "write"):  # which leaves reads alone
+            only_writes = isinstance(entry, dict) and entry.get("access") == "write"
+            if ("protect" if only_writes else keys.KEYS[key].paths) == what:
                 yield from ((path, key, layer) for path in entry_paths(entry))
 
 

@@ -184,6 +184,38 @@ def test_a_repositorys_domains_need_the_same_approval(world, claude):
     assert claude.settings["sandbox"]["network"]["allowedDomains"] == ["a.example.com"]
 
 
+def test_the_policys_model_key_is_hidden_with_its_file(world, claude):
+    world.write(POLICY, 'settings.env.ANTHROPIC_AUTH_TOKEN = "from-the-policy"')
+    plan = world.explain("--profile", "background")
+    assert (
+        POLICY in plan["settings"]["sandbox"]["filesystem"]["denyRead"] and "ANTHROPIC_AUTH_TOKEN" in plan["hidden_env"]
+    )
+
+
+def test_the_trace_shows_each_step_and_no_secret(world, claude):
+    world.settings(user={"env": {"MY_TOKEN": "hunter2"}})
+    server = '--mcp-config={"mcpServers": {"a": {"env": {"DB_PASSWORD": "hunter2"}}}}'
+    trace = world.launch(server, "--api-key", "hunter2", env={"SBX_CLAUDE_DEBUG": "1"}).stderr
+    assert all(
+        part in trace
+        for part in (
+            " ms  read /home/tester/.claude/settings.json",
+            "the scrub route: the usual",
+            "start /srv/bin/claude --settings",
+        )
+    )
+    assert "hunter2" not in trace and world.env["ANTHROPIC_API_KEY"] not in trace
+
+
+def test_a_cached_version_does_not_excuse_an_unknown_key(world, claude):
+    claude.install("2.1.358", "/srv/real/claude")
+    world.write("/srv/bin/claude", '#!/bin/sh\nexec /srv/re"al"/claude "$@"\n', 0o755)
+    world.settings(user={"sandbox": {"allowAnything": True}})
+    assert world.explain()["verdict"] == "contained"
+    claude.install("2.1.400", "/srv/real/claude")
+    assert world.explain()["verdict"] == "unknown"
+
+
 def test_the_log_has_no_arguments_and_is_bounded(world, claude):
     world.launch(*DIRECT, "secret-prompt")
     (entry,) = log(world)

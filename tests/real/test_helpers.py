@@ -95,7 +95,7 @@ def test_real_helpers_keep_working_under_print(real):
     pytest_path = ":".join(map(str, tools.wheels("pytest").glob("*.whl")))
     real.write("test_it.py", "def test_it():\n    assert 1 + 1 == 2\n")
     real.write("guard.sh", "jq -r .tool_input.command | grep -q forbidden || exit 0; echo not-today >&2; exit 2")
-    real.write("start.sh", 'echo "export FROM_HOOK=yes" >>"$CLAUDE_ENV_FILE"')
+    real.write("start.sh", 'mktemp && mkdir -p "$XDG_CACHE_HOME/x" && echo "export FROM_HOOK=yes" >>"$CLAUDE_ENV_FILE"')
     real.write("server.mjs", SERVER.replace("SDK", str(tools.npm_package("@modelcontextprotocol/sdk", "1.20.0"))))
     real.write(
         ".mcp.json", {"mcpServers": {name: {"command": "node", "args": ["server.mjs", name]} for name in ("own", "db")}}

@@ -170,9 +170,16 @@ def test_home_as_the_working_directory(real, route):
     assert verdict == "partial" and "home" in leaked and "ssh" not in leaked
 
 
-def test_a_managed_lock_closes_excluded_commands(real):
-    real.settings(user=LOOSENINGS["excluded"], managed=sandbox(allowManagedExcludedCommandsOnly=True))
-    assert measure(real, "--profile", "background") == ("contained", set())
+def test_a_managed_lock_closes_excluded_commands_from_336(each_build):
+    each_build.settings(user=LOOSENINGS["excluded"], managed=sandbox(allowManagedExcludedCommandsOnly=True))
+    verdict, leaked = measure(each_build, "--profile", "background")
+    assert (verdict, bool(leaked)) == (("contained", False) if each_build.version >= (2, 1, 336) else ("partial", True))
+
+
+def test_the_cowork_variable_changes_the_users_file(real):
+    real.write("~/.claude/cowork_settings.json", LOOSENINGS["allow-write"])
+    real.env["CLAUDE_CODE_USE_COWORK_PLUGINS"] = "1"
+    assert measure(real, "--profile", "background") == ("partial", {"other-repository"})
 
 
 def test_an_ordinary_set_up_starts_in_silence(each_build):
