@@ -13,7 +13,7 @@ from launcher.model.facts import Binary
 from launcher.model.plan import Plan
 from launcher.routes import planner
 from launcher.run import session, start, tidy
-from launcher.state import log, measurements
+from launcher.state import log, measurements, seen
 
 NO_ARGS = arguments.parse([])
 HELP = """
@@ -81,6 +81,14 @@ def _admit(by_rules: Plan) -> Plan:
     return plan
 
 
+def _announced(plan: Plan) -> Plan:
+    """With the notes that are about to be said among the announcements of Claude Code's first screen."""
+    host, launch = plan.launch.host, plan.launch
+    notes = [f"{note.message}. {note.fix}" for note in plan.findings if note.say and not seen.has(host, note.say)]
+    added = session.announcing({}, launch, notes if launch.kind == "session" else ())
+    return plan._replace(launch=launch.adding(added)) if added else plan
+
+
 def launch(profile: str | None, user_args: ClaudeArgs, named: str | None = None) -> int:
     if binary.ASKING in os.environ:
         raise NotExecutable(binary.CALLED_BACK)
@@ -99,6 +107,7 @@ def launch(profile: str | None, user_args: ClaudeArgs, named: str | None = None)
     host = gather.host(workspace, config, user_args, named)._replace(terminal=os.isatty(1))
     plan = planner.make(host, config, user_args)
     plan = _admit(plan if plan.refusal else start.with_guest(plan))
+    plan = _announced(plan)
     gate.say_notes(plan)
     tidy.tidy(workspace.folders.state)
     return start.start(plan)

@@ -1,14 +1,18 @@
 """The grants that the user has given with `sbx allow`: a profile's keys, for one project or for all."""
 
 import os
+from functools import reduce
 
+from launcher.base import shapes
+from launcher.base.files import Table
 from launcher.base.names import Platform
 from launcher.base.paths import Folders
 from launcher.config import keys
 from launcher.config.profiles import Source
 
-_GRANTED = {name: keys.PROFILE[name] for found in keys.GRANTS.values() for key in found for name in key.split(".")[:1]}
-SHAPE = {"everywhere": _GRANTED, "projects": {"*": _GRANTED}}
+_ROWS = (shapes.nest(key, shapes.lookup(keys.PROFILE, key) or [str]) for found in keys.GRANTS.values() for key in found)
+_GRANTED: Table = reduce(shapes.merge, _ROWS)
+SHAPE: Table = {"everywhere": _GRANTED, "projects": {"*": _GRANTED}}
 
 
 def path(folders: Folders) -> str:

@@ -75,6 +75,11 @@ VM_PATTERNS = {
     "network": (r"\w[\w.:=,-]*", "a network's name"),
     "mounts": (r"[~/].*", "a path that starts with / or ~"),
 }
+HOST = r"(?a)(\*\.(?=.+\.))?\w[\w-]*(\.[\w-]+)*(:\d{1,5})?"
+TOKEN_PATTERNS = {
+    "hosts": (HOST, "a host's name, such as git.example.com"),
+    "git_user": (r"[^:\s]+", "a user's name, without a colon"),
+}
 
 
 class Decimal(float):
@@ -117,10 +122,12 @@ def parse(content: bytes, path: str, shape: Table, platform: Platform) -> Table:
 
 
 def combine(lower: Table, higher: Table) -> Table:
-    """As `shapes.merge`, but arguments repeat."""
+    """As `shapes.merge`, but arguments repeat, and a token is replaced whole: its hosts belong to its value."""
     both: Table = shapes.merge(lower, higher)
     if "args" in both:
         both["args"] = lower.get("args", []) + higher.get("args", [])
+    if "tokens" in both:
+        both["tokens"] = lower.get("tokens", {}) | higher.get("tokens", {})
     return both
 
 
@@ -138,9 +145,8 @@ def checked(table: Table, path: str, prefix: str) -> Table:
         raise BadConfig(path, "must be a path that starts with / or ~/", prefix + "claude")
     _check_args(table.get("args", []), path, prefix + "args")
     for key, value in table.get("vm", {}).items():
-        pattern, meaning = VM_PATTERNS.get(key, (".*", ""))
-        if not all(re.fullmatch(pattern, str(item)) for item in (value if isinstance(value, list) else [value])):
-            raise BadConfig(path, f"must be {meaning}", f"{prefix}vm.{key}")
+        _check_pattern(value, VM_PATTERNS.get(key, (".*", "")), path, f"{prefix}vm.{key}")
+    _check_doors(table, path, prefix)
     settings = table.get("settings", {})
     check_settings(settings, path, prefix + "settings.")
     for holder, key in ((table, "env"), (settings, "settings.env")):
@@ -148,6 +154,27 @@ def checked(table: Table, path: str, prefix: str) -> Table:
             holder["env"] = _variables(holder["env"], path, prefix + key)
     _check_values(table, path, prefix.rstrip("."))
     return table
+
+
+def _check_pattern(value: object, row: tuple[str, str], path: str, key: str) -> None:
+    if not all(re.fullmatch(row[0], str(item)) for item in (value if isinstance(value, list) else [value])):
+        raise BadConfig(path, f"must be {row[1]}", key)
+
+
+def _check_doors(table: Table, path: str, prefix: str) -> None:
+    for key, ports in table.get("ports", {}).items():
+        if not all(0 < port < 65536 for port in ports):
+            raise BadConfig(path, "must be ports from 1 to 65535", f"{prefix}ports.{key}")
+    named = [("pass_env", name) for name in table.get("pass_env", ())]
+    for key, name in named + [(f"tokens.{name}", name) for name in table.get("tokens", ())]:
+        if not (name.isascii() and name.isidentifier()):
+            raise BadConfig(path, f"{name!r} is not a variable's name", prefix + key)
+    for name, token in table.get("tokens", {}).items():
+        # Claude Code would send a token that names no host to every allowed one.
+        for key in (key for key in ("hosts", "from") if not token.get(key, key == "from")):
+            raise BadConfig(path, "needs at least one entry", f"{prefix}tokens.{name}.{key}")
+        for key in token.keys() & TOKEN_PATTERNS.keys():
+            _check_pattern(token[key], TOKEN_PATTERNS[key], path, f"{prefix}tokens.{name}.{key}")
 
 
 def _check_values(value: object, path: str, key: str) -> None:

@@ -2,14 +2,14 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from launcher.base import files, process, terminal
+from launcher.base import files, process, shapes, terminal
 from launcher.base.errors import Unavailable
 from launcher.base.files import Table
 from launcher.claude import variables
-from launcher.model import findings, helpers
-from launcher.model.launch import COMMAND_ENV, SETTINGS
+from launcher.model import doors, findings, helpers
+from launcher.model.launch import COMMAND_ENV, SETTINGS, Launch
 from launcher.model.plan import Plan
 from launcher.run import command_env, prefix, tidy, traces
 from launcher.state import ledger
@@ -17,6 +17,9 @@ from launcher.state.ledger import Record
 
 DEPTH = "SBX_CLAUDE_DEPTH"
 MAX_DEPTH = 12
+ANNOUNCEMENTS = "companyAnnouncements"
+FOOTER = "CLAUDE_CODE_FOOTER_INDICATOR"  # Claude Code shows six characters of it
+IN_FOOTER = {"contained": "sbx ✓", "partial": "sbx ½", "unknown": "sbx ?", "uncontained": "NO sbx"}
 
 
 def environment(plan: Plan) -> dict[str, str]:
@@ -57,21 +60,50 @@ def new_record(plan: Plan, others: list[Record]) -> Record:
     )
 
 
+def announcing(settings: Table, launch: Launch, notices: Sequence[str]) -> Table:
+    """With `notices` under Claude Code's banner, since its screen covers what was said before it started.
+
+    It shows one announcement, picked at random, so ours never competes with an organisation's.
+    """
+    if not notices or any(layer.scope != "route" for _, layer in launch.settings.entries(ANNOUNCEMENTS)):
+        return settings
+    lines = [*settings.get(ANNOUNCEMENTS, ()), *(f"sbx-claude: {terminal.printable(line)}" for line in notices)]
+    return {**settings, ANNOUNCEMENTS: ["\n".join(lines)]}
+
+
+def contents(plan: Plan, settings: Table, script: str) -> dict[str, str | bytes]:
+    """The files of the folder that Claude Code is pointed at, by name. This opens the launch's doors."""
+    launch, found = plan.innermost.launch, dict(plan.innermost.scripts)
+    settings = shapes.merge(settings, {"env": {FOOTER: IN_FOOTER[plan.verdict]}})
+    if doors.any_open(launch):
+        from launcher.run.doors import open_all
+
+        opened = open_all(plan)
+        for notice in opened.notices:
+            terminal.say(notice)
+        settings = announcing(shapes.merge(settings, opened.settings), launch, opened.notices)
+        script += "\n".join(opened.prologue) + "\n"
+        found[doors.SCRIPT] = opened.script
+    if plan.start == "replace" and launch.kind == "session" and os.isatty(2):
+        from launcher.run import farewell
+
+        settings = shapes.merge(settings, farewell.arrange(launch.host))
+    return {**found, **dict(prefix.session_files(plan, settings)), COMMAND_ENV: script, SETTINGS: json.dumps(settings)}
+
+
 def register(plan: Plan, settings: Table, stale: Iterable[str] = (), *, keep: bool = False, guest: str = "") -> Record:
-    """Write the session's folder, and leave the process that removes it afterwards."""
+    """Write the session's folder, and leave the process that removes it afterwards. A guest gets the files itself."""
     host = plan.launch.host
-    with ledger.locked(host.folders.state):
-        record = new_record(plan, ledger.records(host.folders.state))._replace(keep=keep, guest=guest)
-        try:
+    try:
+        with ledger.locked(host.folders.state):
+            record = new_record(plan, ledger.records(host.folders.state))._replace(keep=keep, guest=guest)
             record.save()
-            script = command_env.script(plan.launch, record.claims, plan.links, stale)
-            files.write(os.path.join(host.session, COMMAND_ENV), script)
-            for name, text in (*plan.scripts, *prefix.session_files(plan, settings)):
-                files.write(os.path.join(host.session, name), text, 0o700)
-            files.write(os.path.join(host.session, SETTINGS), json.dumps(settings))
-        except OSError:
-            tidy.remove_folder(host.session)
-            raise
+        script = command_env.script(plan.launch, record.claims, plan.links, stale)
+        for name, text in ({SETTINGS: "{}"} if guest else contents(plan, settings, script)).items():
+            files.write(os.path.join(host.session, name), text, 0o600 if name in (COMMAND_ENV, SETTINGS) else 0o700)
+    except OSError:
+        tidy.remove_folder(host.session)
+        raise
     tidy.watch(host.folders.state)
     return record
 
@@ -88,5 +120,6 @@ def inline(plan: Plan, error: OSError) -> list[str]:
     terminal.say(f"{problem}; going on without it, and with no enclosure for hooks that are added later")
     public = {variables.SCRUB, variables.NO_AGENT_VIEW, *plan.exports}
     settings["env"] = {name: value for name, value in settings["env"].items() if name in public}
+    settings["env"][FOOTER] = IN_FOOTER[plan.verdict]
     tidy.watch(host.folders.state, new_record(plan, ledger.records(host.folders.state)))
     return [json.dumps(settings) if arg == os.path.join(host.session, SETTINGS) else arg for arg in plan.argv]

@@ -1,6 +1,7 @@
 """The one place that starts a plan."""
 
 import os
+import time
 from collections.abc import Mapping, Sequence
 
 from launcher.base import process, terminal
@@ -37,12 +38,14 @@ def start(plan: Plan) -> int:
 
         return in_guest.run(plan)
     if plan.start != "replace":
-        from launcher.run import local
+        from launcher.run import farewell, local
 
         if plan.start == "detach":
             local.register(plan)
         elif plan.start == "attach" or (os.isatty(0) and os.isatty(1)):
-            return local.run(plan)
+            began, status = time.time(), local.run(plan)
+            farewell.say_since(plan.launch.host, began)
+            return status
     elif plan.configured:
         try:
             session.register(plan, plan.settings)

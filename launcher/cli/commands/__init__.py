@@ -9,6 +9,7 @@ from launcher.base.errors import Misuse, nearest
 
 COMMANDS = {
     "explain": "show what a launch here would do, and start nothing",
+    "allow": "open a host, port, path, token or signing to commands",
     "verify": "measure containment on the real Claude Code; needs no account",
     "doctor": "check the machine and audit the settings",
     "ps": "list running sessions, each with its route and verdict",
@@ -28,6 +29,8 @@ COMMANDS = {
 
 
 class Parser(argparse.ArgumentParser):
+    intermixed = False  # options may stand between its positional arguments
+
     def error(self, message: str) -> NoReturn:
         raise Misuse(f"{message}; see `{self.prog} --help`")
 
@@ -58,6 +61,8 @@ def run(args: list[str], profile: str | None) -> int:
             f"there is no command {args[0]!r}.{nearest(args[0], list(COMMANDS))}" if args else "a command is needed."
         )
         raise Misuse(f"{problem} `sbx-claude sbx --help` lists them")
-    options = parser_for(args[0]).parse_args(args[1:], argparse.Namespace(profile=profile, given=args[1:]))
+    parser = parser_for(args[0])
+    parse = parser.parse_intermixed_args if parser.intermixed else parser.parse_args
+    options = parse(args[1:], argparse.Namespace(profile=profile, given=args[1:]))
     status: int = import_module(f"launcher.cli.commands.{args[0]}").run(options)
     return status
