@@ -6,6 +6,7 @@ from launcher.base.lean_typing import NamedTuple
 from launcher.model.launch import Launch
 
 SCRIPT = "door"  # in a session's folder; the one file there that commands can read
+GUEST_SCRIPT = "ports.pl"
 MANAGED_HOSTS = "sandbox.network.allowManagedDomainsOnly"
 LOCAL_PORTS = "sandbox.network.allowLocalPorts"
 LOCAL_BINDING = "sandbox.network.allowLocalBinding"
@@ -36,7 +37,9 @@ def tokens(launch: Launch) -> list[Token]:
 
 
 def script(launch: Launch) -> str:
-    return os.path.join(launch.host.session, SCRIPT)
+    """A guest keeps the session's folder where no program may be run from."""
+    host = launch.host
+    return f"/tmp/{SCRIPT}-{os.path.basename(host.session)}" if host.is_guest else os.path.join(host.session, SCRIPT)
 
 
 def why_local_is_closed(launch: Launch) -> str:

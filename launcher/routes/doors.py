@@ -64,6 +64,6 @@ def opened(launch: Launch) -> Launch:
         launch = launch.adding(_for_tokens(launch))
     if launch.host.platform == "macos":
         launch = _with_macos_ports(launch)
-    if doors.needs_script(launch):
+    if doors.needs_script(launch) and not launch.host.is_guest:
         launch = launch.adding(shapes.nest("sandbox.filesystem.allowRead", [doors.script(launch)]))
     return _briefed(launch)

@@ -29,8 +29,6 @@ def ports(launch: Launch) -> Iterator[Finding]:
             message = opens.format(port)
             if kind == "serve" and launch.host.platform == "macos":
                 message += ". On macOS that takes allowLocalBinding, which opens every port of localhost"
-            elif kind == "serve" and launch.host.is_guest:
-                message += ", but in a guest not to later commands"
             fix = f"Remove it from `{key}` when it is no longer needed."
             yield Finding("port-open", "note", message, fix, source.file, key, health="pass")
 

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from shlex import join, quote
@@ -15,14 +16,13 @@ from launcher.base import paths, process, shapes
 from launcher.base.errors import Unavailable
 from launcher.engines import lifecycle
 from launcher.engines.lifecycle import put
-from launcher.host import global_state, jobs, running
+from launcher.host import blocked, global_state, jobs, running
 from launcher.model import guest as layout
 from launcher.model.facts import GuestFacts
-from launcher.model.launch import COMMAND_ENV, SETTINGS
 from launcher.model.plan import Plan
 from launcher.routes.vm import carry
 from launcher.rules import prompts
-from launcher.run import background_client, command_env, conversations, inheritance, session
+from launcher.run import background_client, command_env, conversations, farewell, inheritance, session
 from launcher.state import ledger
 from launcher.state.ledger import Record
 
@@ -117,9 +117,10 @@ def _stage(plan: Plan, record: Record, piped: bytes | None) -> None:
     settings = plan.settings
     if settings and inner.route == "background":
         settings = inheritance.carried(inner.launch, settings, inside.env, [])
+    script = command_env.script(inner.launch, record.claims, ())
+    own = session.contents(plan, settings, script) if plan.configured else {}
     contents = {
-        f"{inside.session}/{SETTINGS}": json.dumps(settings),
-        f"{inside.session}/{COMMAND_ENV}": command_env.script(inner.launch, record.claims, ()),
+        **{os.path.join(inside.session, name): text for name, text in own.items()},
         f"{inside.session}/run": _run_script(plan, inner),
         f"{inside.config_dir}/settings.json": json.dumps(carry.user_settings(plan.launch)),
     }
@@ -131,6 +132,7 @@ def _stage(plan: Plan, record: Record, piped: bytes | None) -> None:
         contents[f"{layout.HOME}/.claude.json"] = json.dumps(state)
     lines = [f"set -e; umask 077; export HOME={layout.HOME}; mkdir -p {inside.session} {inside.config_dir}"]
     lines += [put(path, content) for path, content in contents.items()]
+    lines += [f"chmod u+x {quote(path)}" for path, content in contents.items() if content.startswith("#!")]
     lines += [f"{join(['git', 'config', '--global', *entry])} || true" for entry in _git_identity(plan).items()]
     if piped is not None:
         lines.append(f"printf %s {base64.b64encode(piped).decode() or quote('')} | base64 -d >{inside.session}/input")
@@ -152,11 +154,17 @@ def run(plan: Plan) -> int:
     place, record = open_session(plan, sys.stdin.buffer.read() if terminal and not os.isatty(0) else None)
     if kind == "attach":
         return place.attach(jobs.named_in(plan.launch.args))
+    if not terminal:
+        return place.run(plan.argv, terminal=False)
+    began = time.time()
     if inner.start == "attach":
-        return background_client.run(
-            inner._replace(launch=inner.launch._replace(config=plan.launch.config)), place, record
-        )
-    return place.interact(plan.argv[1:]) if terminal else place.run(plan.argv, terminal=False)
+        as_chosen = inner._replace(launch=inner.launch._replace(config=plan.launch.config))
+        status = background_client.run(as_chosen, place, record)
+    else:
+        status = place.interact(plan.argv[1:])
+    transcripts = place.tails(conversations.pattern(plan.launch.host.project.cwd))
+    farewell.say(blocked.named_in((tail for *_, tail in transcripts), began), farewell.BY_NAME)
+    return status
 
 
 def judge_attach(plan: Plan) -> running.Findings:

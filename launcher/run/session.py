@@ -83,7 +83,7 @@ def contents(plan: Plan, settings: Table, script: str) -> dict[str, str | bytes]
             terminal.say(notice)
         settings = announcing(shapes.merge(settings, opened.settings), launch, opened.notices)
         script += "\n".join(opened.prologue) + "\n"
-        found[doors.SCRIPT] = opened.script
+        found |= opened.files
     if plan.start == "replace" and launch.kind == "session" and os.isatty(2):
         from launcher.run import farewell
 

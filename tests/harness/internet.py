@@ -106,7 +106,9 @@ class Internet(ThreadingTCPServer):
             root=True,
             cwd="/",
         )
-        world.env |= dict.fromkeys(("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "PIP_CERT", "npm_config_cafile"), CERTIFICATE)
+        world.env |= dict.fromkeys(
+            ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "PIP_CERT", "npm_config_cafile"), CERTIFICATE
+        )
         with ThreadPoolExecutor(1) as pool:
             pool.submit(self._listen_afar).result()
         world.sh(f"/sbin/ip address add {NEAR}/30 dev near; /sbin/ip link set near up", root=True, cwd="/")

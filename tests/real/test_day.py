@@ -76,11 +76,11 @@ def test_a_day(real, outside, route):
     screen.wait("sbx ✓")
 
     installed = screen.bang(
-        f"""set -e
+        """set -e
         python3 -m venv --without-pip .venv
-        pip --python .venv/bin/python install -q --no-compile --disable-pip-version-check -i https://{INDEX}/simple pytest pg8000
+        pip --python .venv/bin/python install -q --no-compile --disable-pip-version-check pytest pg8000
         .venv/bin/pytest -q; psql -At postgres -c 'select * from day'
-        (cd web && npm install --loglevel error --fetch-retries 0 --no-fund --no-audit --registry https://{NPM}/ vite)
+        (cd web && npm install --loglevel error --fetch-retries 0 --no-fund --no-audit vite)
         git switch -qc feature; git add -A; git commit -qm 'A day of work'
         git push -q origin feature; git fetch -q; gh api user --jq .login""",
         180,

@@ -37,7 +37,7 @@ def covers(pattern: object, host: str) -> bool:
 
 def _forbidding(launch: Launch, grant: Grant) -> Iterator[str]:
     policy = launch.config.policy
-    if policy.grants is not None and grant.kind not in policy.grants:
+    if not policy.lets(grant.kind):
         yield f"{policy.file} lets users grant {'only ' + ', '.join(policy.grants) if policy.grants else 'nothing'}"
     hosts = grant.token["hosts"] if grant.token else [str(grant.value)] * (grant.kind == "domain")
     for entry, layer in launch.settings.entries("sandbox.network.deniedDomains"):
@@ -53,7 +53,7 @@ def _forbidding(launch: Launch, grant: Grant) -> Iterator[str]:
         yield reason
     if grant.kind in ("read", "write"):
         path = paths.expand(str(grant.value), launch.host.home)
-        closed = list(access.read_denies(launch, ADMINISTRATORS))
+        closed = [each for each, by in access.denials(launch) if by.scope in ADMINISTRATORS]
         protected = access.listed(launch, "protect") if grant.kind == "write" else ()
         closed += [
             paths.absolute(each, launch.host.home, by.root) for each, _, by in protected if by.scope in ADMINISTRATORS

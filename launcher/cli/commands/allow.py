@@ -55,11 +55,11 @@ def _check(options: Namespace) -> None:
 
 
 def _list(workspace: Workspace, options: Namespace) -> None:
-    kinds, rows = workspace.policy().grants, []
+    policy, rows = workspace.policy(), []
     for place in places.every(workspace).values():
         trusted = place.is_trusted(keys.read(place.file) or b"")
         for grant in place.held() if options.scope in (None, place.scope) else ():
-            forbidden = kinds is not None and grant.kind not in kinds
+            forbidden = not policy.lets(grant.kind)
             waits = "the policy forbids it" if forbidden else None if trusted else "it waits for `sbx trust`"
             rows.append((grant, place, waits))
     if options.json:

@@ -72,6 +72,7 @@ def _inside(launch: Launch, described: Guest) -> Host:
         key_files=(*holders, *(file for file in host.key_files if paths.within(file, host.project.root))),
         temp="/tmp/claude",
         windows_policy="",
+        git_signs=False,
         is_guest=True,
         moved=(),
         side_doors=(),

@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable, Iterable
 from shlex import quote
 
-from launcher.base import files, shapes
+from launcher.base import files, paths, shapes
+from launcher.base.data import shipped
 from launcher.base.files import Table
 from launcher.base.lean_typing import NamedTuple
 from launcher.claude import keys
@@ -14,12 +15,13 @@ from launcher.run import detached
 
 # Clients that would otherwise look for a Unix socket, by their usual port.
 OVER_TCP = {5432: "PGHOST"}
+SIGNING_KEYS = ("commit.gpgsign", "tag.gpgsign", "gpg.format", "user.signingkey")
 
 
 class Opened(NamedTuple):
     settings: Table  # further ones, with the tokens' real values
     prologue: list[str]  # shell lines to run before each command; they go on a command line
-    script: str  # the content of `doors.SCRIPT`
+    files: dict[str, str]  # for the session's folder
     notices: list[str]
 
 
@@ -68,6 +70,15 @@ def _leave_desk(plan: Plan, secret: str) -> int:
         return int(listening.getsockname()[1])
 
 
+def _signing_settings(plan: Plan) -> list[tuple[str, str, str]]:
+    """A guest has none of the host's git configuration."""
+    from launcher.host.programs import Programs
+
+    host = plan.launch.host
+    settings = {key: value for key, value, _ in Programs.of(host).git_config(host.project.cwd) if key in SIGNING_KEYS}
+    return [(key, paths.expand(value or "true", host.home), "") for key, value in settings.items()]
+
+
 def _with_script(plan: Plan, opened: Opened) -> Opened:
     launch, secret, port = plan.innermost.launch, "", 0
     path, linux = doors.script(launch), launch.host.platform == "linux"
@@ -75,19 +86,29 @@ def _with_script(plan: Plan, opened: Opened) -> Opened:
     if doors.needs_desk(launch):
         secret = os.urandom(16).hex()
         port = _leave_desk(plan, secret)
-        way = shapes.nest(keys.DOMAINS, [f"127.0.0.1:{port}"]) if linux else shapes.nest(doors.LOCAL_PORTS, [port])
+        through = [f"127.0.0.1:{each}" for each in (port, *(serve + reach if launch.host.is_guest else ()))]
+        way = shapes.nest(keys.DOMAINS, through) if linux else shapes.nest(doors.LOCAL_PORTS, [port])
         opened = opened._replace(settings=shapes.merge(opened.settings, way))
-    if linux and (serve or reach):
+    if launch.host.is_guest:
+        opened.prologue.extend(
+            f"{quote(path)} --{kind} {each}" for kind, ports in (("serve", serve), ("reach", reach)) for each in ports
+        )
+        opened.files[doors.GUEST_SCRIPT] = files.peek(os.path.join(shipped("guest"), doors.GUEST_SCRIPT)).decode()
+        opened.prologue.extend(_git_lines(_signing_settings(plan) if doors.signs_on_host(launch) else ()))
+    elif linux and (serve or reach):
         opened.prologue.append(f"{quote(path)} --ports")
     if launch.host.git_signs or launch.config.profile.signing:
         opened.prologue.extend(_git_lines((f"gpg.{kind}.program", path, "") for kind in ("openpgp", "ssh")))
-    head = f"#!/bin/sh\nsecret={secret} port={port} via={'proxy' if linux else 'loopback'} signs={'yes' * doors.signs_on_host(launch)}\n"
-    return opened._replace(script=head + files.peek(os.path.join(os.path.dirname(__file__), "door.sh")).decode())
+    values = f"secret={secret} port={port} via={'proxy' if linux else 'loopback'} signs={'yes' * doors.signs_on_host(launch)}"
+    opened.files[path] = (
+        f"#!/bin/sh\n{values}\n" + files.peek(os.path.join(os.path.dirname(__file__), "door.sh")).decode()
+    )
+    return opened
 
 
 def open_all(plan: Plan) -> Opened:
     """The session's folder must exist."""
-    launch, opened = plan.innermost.launch, Opened({}, [], "", [])
+    launch, opened = plan.innermost.launch, Opened({}, [], {}, [])
     for port in OVER_TCP.keys() & doors.ports(launch, "reach"):
         opened.prologue.append(f'export {OVER_TCP[port]}="${{{OVER_TCP[port]}:-localhost}}"')
     if serve := doors.ports(launch, "serve"):

@@ -9,6 +9,7 @@ import os
 import socket
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import BinaryIO
 
 from launcher.base import files, process, terminal
@@ -74,8 +75,13 @@ def _kept_running(host: Host) -> bool:
 def attend(plan: Plan, secret: str, listening: socket.socket, wait: Callable[[], None]) -> None:
     host = plan.launch.host
     streams.Listener([listening], Desk(plan, secret).handle)
+    lives: Callable[[], bool] = partial(_kept_running, host)
+    if plan.innermost is not plan:
+        from launcher.run.doors.bridge import Bridge
+
+        lives = streams.in_thread(Bridge(plan, listening.getsockname()[1]).run).is_alive
     wait()
     seen = time.monotonic()
     while (record := ledger.load(host.session)) and record.keep and time.monotonic() - seen < PATIENCE_SECONDS:
         time.sleep(1)
-        seen = time.monotonic() if _kept_running(host) else seen
+        seen = time.monotonic() if lives() else seen

@@ -1,12 +1,27 @@
 # Runs inside the sandbox, and asks the session's desk on the host. The launcher sets $secret, $port, $via and $signs above.
-# Before each command it is called with --ports. Git calls it in place of gpg or ssh-keygen.
+# Before each command it is called with --ports, or in a guest for each port.
+# Git calls it in place of gpg or ssh-keygen.
 
 say() { echo "sbx-claude: $*" >&2; }
 
+# socat's address for a port outside the sandbox.
+proxied() {
+    address=${HTTP_PROXY##*@} login=${HTTP_PROXY#*//}
+    echo "PROXY:127.0.0.1:127.0.0.1:$1,proxyport=${address##*:},proxyauth=${login%@*},nodelay"
+}
+
+forward() {
+    listen=TCP4-LISTEN:$1
+    [ ! -e /proc/net/tcp6 ] || listen=TCP6-LISTEN:$1,ipv6only=0
+    socat "$listen,reuseaddr,nodelay,fork" "$(proxied "$1")" </dev/null >/dev/null 2>&1 &
+    until grep -qs "$(printf ':%04X .* 0A ' "$1")" /proc/net/tcp /proc/net/tcp6 || ! kill -0 $! 2>/dev/null; do
+        sleep 0.005
+    done
+}
+
 dial() {
     if [ "$via" = proxy ]; then
-        address=${HTTP_PROXY##*@} login=${HTTP_PROXY#*//}
-        socat -t 130 - "PROXY:127.0.0.1:127.0.0.1:$port,proxyport=${address##*:},proxyauth=${login%@*},shut-none,nodelay"
+        socat -t 130 - "$(proxied "$port"),shut-none"
     else
         /bin/bash -c 'exec 3<>"/dev/tcp/127.0.0.1/$0" && cat >&3 && cat <&3' "$port"
     fi 2>/dev/null
@@ -49,6 +64,12 @@ explain() {
 case "$1 ${2-}" in
 "--ports ")
     ask ports "$(readlink /proc/self/ns/net)" >&2
+    ;;
+"--reach "*)
+    forward "$2"
+    ;;
+"--serve "*) # if no other command serves it, this one may want to
+    ! socat -u /dev/null "$(proxied "$2")" 2>/dev/null || forward "$2"
     ;;
 "-Y sign")
     previous=

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from launcher.base import files, process
+from launcher.run.doors.streams import loopback_sockets
 
 NS_GET_USERNS = 0xB701
 LISTENING = "0A"
@@ -23,14 +24,6 @@ def _network(pid: int | str) -> str:
 def _parent(pid: int) -> int:
     with open(f"/proc/{pid}/stat", "rb") as file:
         return int(file.read().rpartition(b")")[2].split()[1])
-
-
-def loopback_sockets() -> list[socket.socket]:
-    """One for IPv4, and one for IPv6 if the kernel has it."""
-    made = [socket.socket(socket.AF_INET)]
-    with suppress(OSError):
-        made.append(socket.socket(socket.AF_INET6))
-    return made
 
 
 class Command(NamedTuple):

@@ -18,7 +18,7 @@ Network = Command | None  # None is the host's
 
 
 def _sockets(network: Network) -> streams.Sockets:
-    return network.sockets if network else namespaces.loopback_sockets
+    return network.sockets if network else streams.loopback_sockets
 
 
 class Relay:

@@ -20,6 +20,14 @@ def in_thread(work: Callable[..., object], *args: object) -> threading.Thread:
     return thread
 
 
+def loopback_sockets() -> list[socket.socket]:
+    """One for IPv4, and one for IPv6 if the kernel has it."""
+    made = [socket.socket(socket.AF_INET)]
+    with suppress(OSError):
+        made.append(socket.socket(socket.AF_INET6))
+    return made
+
+
 def listen(sockets: list[socket.socket], port: int) -> list[socket.socket]:
     """Those of them that now listen at localhost. Raises if the port is taken at either of its addresses."""
     listening = []
@@ -60,9 +68,10 @@ class Listener:
     def close(self) -> None:
         self._open = False
         for each, thread in zip(self._sockets, self._threads, strict=True):
-            each.shutdown(socket.SHUT_RDWR)
-            thread.join()
-            each.close()
+            # Linux wakes a waiting `accept` at the shutdown, and macOS at the close.
+            with each, suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+                thread.join()
 
 
 def _copy(source: socket.socket, sink: socket.socket) -> None:
