@@ -17,6 +17,16 @@ sub content {
     return <$file> // '';
 }
 
+# Reading a table of sockets takes milliseconds, so it is kept for a moment while their number stays the same.
+my %tables;
+
+sub sockets {
+    my ($pid, $name) = @_;
+    my $key = join ' ', $pid, $name, map content("/proc/$pid/net/$_") =~ /^TCP6?: inuse (\d+)/m, 'sockstat', 'sockstat6';
+    %tables = (since => time) if time - $tables{since} > 3;
+    return $tables{$key} //= content("/proc/$pid/net/$name");
+}
+
 # A process in the network of the command that serves a port, and the address there. Others only forward that port.
 sub server {
     my ($port) = @_;
@@ -30,8 +40,8 @@ sub server {
     }
     my $listening = sprintf '^ *\d+: \w+:%04X \S+ 0A ', $port;
     for my $pid (map $process{$_}, grep !$passed_over{$_}, sort keys %process) {
-        return ($pid, "TCP4:127.0.0.1:$port") if content("/proc/$pid/net/tcp") =~ /$listening/m;
-        return ($pid, "TCP6:[::1]:$port") if content("/proc/$pid/net/tcp6") =~ /$listening/m;
+        return ($pid, "TCP4:127.0.0.1:$port") if sockets($pid, 'tcp') =~ /$listening/m;
+        return ($pid, "TCP6:[::1]:$port") if sockets($pid, 'tcp6') =~ /$listening/m;
     }
     return;
 }

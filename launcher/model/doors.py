@@ -8,6 +8,7 @@ from launcher.model.launch import Launch
 SCRIPT = "door"  # in a session's folder; the one file there that commands can read
 GUEST_SCRIPT = "ports.pl"
 MANAGED_HOSTS = "sandbox.network.allowManagedDomainsOnly"
+MANAGED_READS = "sandbox.filesystem.allowManagedReadPathsOnly"
 LOCAL_PORTS = "sandbox.network.allowLocalPorts"
 LOCAL_BINDING = "sandbox.network.allowLocalBinding"
 SANDBOX_PROXY = (1080, 3128)  # on Linux these are taken in every command's network
@@ -47,6 +48,8 @@ def why_local_is_closed(launch: Launch) -> str:
     value = launch.settings.value
     if value(MANAGED_HOSTS) is True:
         return "managed settings allow only their own hosts"
+    if value(MANAGED_READS) is True:
+        return "managed settings keep commands from reading the script that opens it"
     if launch.host.platform == "linux":
         return ""
     if (launch.host.claude.version or ()) < LOCAL_PORTS_SINCE:
@@ -90,4 +93,4 @@ def any_open(launch: Launch) -> bool:
 
 
 def needs_script(launch: Launch) -> bool:
-    return needs_desk(launch) or launch.host.git_signs
+    return needs_desk(launch) or (launch.host.git_signs and launch.settings.value(MANAGED_READS) is not True)

@@ -55,7 +55,8 @@ def _briefed(launch: Launch) -> Launch:
     if launch.kind != "session" or clashes or host.sandbox.state != "ok":
         return launch
     if (own := args.last(APPEND)) is not None:
-        return launch._replace(args=args.replacing([APPEND], [APPEND, f"{own}\n\n{BRIEFING}"]))
+        both = own if BRIEFING in own else f"{own}\n\n{BRIEFING}"  # a launcher may start another
+        return launch._replace(args=args.replacing([APPEND], [APPEND, both]))
     return launch._replace(args=arguments.parse([APPEND, BRIEFING, *args.words]))
 
 

@@ -24,18 +24,19 @@ def _sockets(network: Network) -> streams.Sockets:
 class Relay:
     def __init__(self, serve: Sequence[int], reach: Sequence[int], mark: tuple[str, str]) -> None:
         self._serve, self._reach, self._mark = serve, reach, mark
-        self._commands: list[Command] = []
+        self._commands: dict[tuple[int, str], Command] = {}
         self._listeners: dict[tuple[int, Network, Network], streams.Listener] = {}  # by port, from and to
         self._changed = threading.Condition()
         streams.in_thread(self._follow)
 
     def admit(self, network: str) -> list[str]:
         """Open the ports for a command that is starting. Returns what its user should know."""
-        command = namespaces.find(network, self._mark)
-        if command is None:
-            return ["this command's sandbox was not found, so the profile's ports are closed to it"]
         with self._changed:
-            self._commands += [command] * (command not in self._commands)
+            try:
+                first = namespaces.find(network, self._mark)
+                command = self._commands[first] = self._commands.get(first) or Command(*first)
+            except OSError as error:
+                return [f"the profile's ports are closed to this command: {error.strerror}"]
             self._changed.notify()
             return [problem for where, problem in self._update() if where in (None, command)]
 
@@ -50,18 +51,18 @@ class Relay:
         ours = {inode for listener in self._listeners.values() for inode in listener.inodes}
         return {
             port: command
-            for command in reversed(self._commands if self._serve else ())
+            for command in reversed(self._commands.values() if self._serve else ())
             for port, inode in command.listeners()
             if port in self._serve and inode not in ours
         }
 
     def _wanted(self) -> Iterator[tuple[int, Network, Network]]:
-        yield from ((port, command, None) for port in self._reach for command in self._commands)
+        yield from ((port, command, None) for port in self._reach for command in self._commands.values())
         for port, server in self._servers().items():
-            yield from ((port, network, server) for network in (None, *self._commands) if network != server)
+            yield from ((port, network, server) for network in (None, *self._commands.values()) if network != server)
 
     def _update(self) -> list[tuple[Network, str]]:
-        self._commands = [command for command in self._commands if command.running]
+        self._commands = {first: command for first, command in self._commands.items() if command.running}
         wanted, problems = set(self._wanted()), []
         for key in self._listeners.keys() - wanted:
             self._listeners.pop(key).close()

@@ -11,7 +11,7 @@ from launcher.host.programs import Programs
 from launcher.model.doors import Token
 from launcher.model.launch import Launch
 
-SECONDS = 15  # a password manager may wait for a fingerprint
+SECONDS = 10  # a password manager may wait for a fingerprint
 
 
 class NoToken(Exception):

@@ -1,0 +1,183 @@
+"""`sbx allow`, and what a launch does with its tokens."""
+
+import json
+import os
+import shutil
+import sys
+
+import uv
+
+from tests.conftest import need
+from tests.harness.world import BIN, HOME, POLICY, PROJECT
+
+GRANTS = "~/.config/sbx-claude/grants.toml"
+TRANSCRIPT = "~/.claude/projects/-home-tester-work-app/0.jsonl"
+
+
+def allow(world, *args, **options):
+    return world.launch("sbx", "allow", *args, **options)
+
+
+def granted(world, **options):
+    return [(each["kind"], each["value"], each["scope"]) for each in world.json("allow", "--list", **options)["grants"]]
+
+
+def test_grants_are_given_listed_used_and_taken_back(world, claude):
+    world.write(GRANTS, "# my note\n")
+    world.sh("""a='sbx-claude sbx allow'
+        $a domain https://Docs.example.com/page; $a reach --everywhere 5432; $a serve 3000; $a read ../other
+        $a write ~/scratch; $a env DATABASE_URL; $a helper db --online; $a token T --host example.com; $a signing""")
+    own = [("domain", "docs.example.com"), ("read", "~/work/other"), ("write", "~/scratch"), ("env", "DATABASE_URL")]
+    own += [("serve", 3000), ("helper", "db"), ("token", "T"), ("signing", True)]
+    assert granted(world) == [*((*each, "project") for each in own), ("reach", 5432, "everywhere")]
+    assert granted(world, cwd=f"{HOME}/work/other") == [("reach", 5432, "everywhere")]
+    plan = world.explain("--profile", "strict")
+    assert (plan["verdict"], plan["ports"]) == ("contained", {"serve": [3000], "reach": [5432]})
+    assert set(plan["settings"]["sandbox"]["network"]["allowedDomains"]) == {"docs.example.com", "example.com"}
+
+    elsewhere = allow(world, "--remove", "reach", "5432")
+    assert elsewhere.returncode == 1 and "--everywhere" in elsewhere.stderr
+    world.sh(
+        """a='sbx-claude sbx allow --remove'; $a reach 5432 --everywhere; $a read ../other; $a token T; $a signing"""
+    )
+    assert [kind for kind, *_ in granted(world)] == ["domain", "write", "env", "serve", "helper"]
+    assert world.read(GRANTS).startswith("# my note\n")
+
+
+def test_what_is_refused_changes_nothing(world, claude):
+    rules = 'grants = ["domain", "reach", "read"]\nhelp = "Ask in #security."\n[settings.sandbox]\n'
+    rules += 'network.deniedDomains = ["*.example.net"]\nfilesystem.denyRead = ["~/work/other"]\n'
+    world.write(POLICY, f'on_uncontained = "refuse"\n{rules}')
+    for words, status, said in (
+        ("serve 3000", 77, "only domain, reach, read. Ask in #security."),
+        ("domain a.example.net", 77, "deniedDomains"),
+        ("read ~/work/other/file", 77, "closed ~/work/other"),
+        ("read ~/.ssh", 77, "would be refused"),
+        ("reach 3128", 77, "proxy"),
+        ("reach 70000", 2, "not a port"),
+        ("domain localhost", 2, "reach PORT"),
+        ("domain a;b", 2, "not a host"),
+        ("env A=hunter2", 2, "without its value"),
+        ("token T", 2, "--host"),
+        ("signing yes", 2, "no value"),
+    ):
+        done = allow(world, *words.split())
+        assert done.returncode == status and said in done.stderr and "hunter2" not in done.stderr, done
+    inside = allow(world, "domain", "example.com", env={"SANDBOX_RUNTIME": "1"})
+    assert (
+        inside.returncode == 77 and "another terminal" in inside.stderr and "allow domain example.com" in inside.stderr
+    )
+    assert not world.path(GRANTS).exists()
+    world.write(GRANTS, "[everywhere\n")
+    assert allow(world, "domain", "example.com").returncode == 78 and world.read(GRANTS) == "[everywhere\n"
+
+
+def test_a_grant_that_lowers_the_verdict_says_so_first(world, claude):
+    screen = world.terminal("sbx-claude", "sbx", "allow", "read", f"{HOME}/.ssh")
+    screen.wait(r"(?s)from contained to partial.*\[n\]")
+    screen.send("\r")
+    assert screen.status() == 77 and granted(world) == []
+    assert "from contained to partial" in allow(world, "read", "~/.ssh").stderr and len(granted(world)) == 1
+
+
+def test_a_repositorys_grant_does_not_approve_what_else_its_file_holds(world, claude):
+    world.sh("sbx-claude sbx allow --repo reach 5432; sbx-claude sbx allow --repo serve 3000")
+    assert world.explain()["ports"] == {"serve": [3000], "reach": [5432]}
+    world.write(".sbx-claude.toml", 'reopen = ["ssh"]\n' + world.read(".sbx-claude.toml"))
+    assert "sbx trust" in allow(world, "--repo", "reach", "6379").stdout
+    assert world.explain()["ports"] == {"serve": [], "reach": []} and world.explain()["verdict"] == "contained"
+
+
+def test_the_picker_grants_only_what_is_ticked(world, claude):
+    assert "No host was blocked" in allow(world).stdout
+    denials = "".join(f"deny network-outbound {host}\n" for host in ("a.example.com:443", "b.example.com:8443"))
+    world.write(TRANSCRIPT, json.dumps({"message": f"<sandbox_violations>\n{denials}"}))
+    assert "sbx allow domain b.example.com:8443" in allow(world).stdout
+    for keys, expected in (("\r", []), ("j \r", [("domain", "b.example.com:8443", "project")])):
+        screen = world.terminal("sbx-claude", "sbx", "allow")
+        screen.wait(r"\[ \] domain a.example.com\n\[ \] domain b.example.com:8443")
+        screen.send(keys)
+        assert screen.status() == 0 and granted(world) == expected
+    assert "b.example.com" not in allow(world).stdout
+
+
+def test_registries_are_those_of_the_users_tools_and_not_the_projects(world, claude):
+    need("npm", "go")
+    world.path(f"{BIN}/cargo").symlink_to("/bin/false")  # it is never run: only its files are read
+    world.with_node()
+    shutil.copy(uv.find_uv_bin(), world.path(f"{BIN}/uv"))
+    world.env["UV_PYTHON"] = os.path.realpath(sys.executable)
+    world.env |= {"GOPROXY": "https://go.example.com,direct", "GOSUMDB": "off"}
+    world.env["PIP_INDEX_URL"] = "https://me:hunter2@pip.example.com/simple"
+    world.write("~/.npmrc", "registry=https://npm.example.com/\n@team:registry=http://localhost:4873/\n")
+    world.write("~/.config/uv/uv.toml", 'index-url = "https://uv.example.com:8443/simple"\n')
+    world.write("~/.cargo/config.toml", '[registries.team]\nindex = "sparse+https://cargo.example.com/index/"\n')
+    world.write(".npmrc", "registry=https://project.example.com/\n")
+    done = allow(world, "registries")
+    found = {value for _, value, _ in granted(world)} - {"pip.example.com"}  # where the machine has pip
+    assert found == {4873, "uv.example.com:8443", *(f"{name}.example.com" for name in ("npm", "go", "cargo"))}
+    assert "hunter2" not in done.stdout + done.stderr + world.read(GRANTS)
+
+
+def test_github_takes_only_hosts_at_which_gh_is_logged_in(world, claude):
+    need("gh", "ssh")
+    world.write("~/.config/gh/hosts.yml", "")
+    world.sh("git remote add stranger git@stranger.example.com:a/b.git")
+    assert allow(world, "github", env={"GH_ENTERPRISE_TOKEN": "x"}).returncode == 69
+    world.write("~/.config/gh/hosts.yml", "github.com:\n  oauth_token: gho_real\n  user: tester\n")
+    world.write("~/.ssh/config", "Host work\n  HostName github.com\n")
+    world.sh("git remote add origin work:team/app.git; sbx-claude sbx allow github; sbx-claude -p")
+    assert claude.settings["env"]["GH_TOKEN"] == "gho_real" and "gho_real" not in f"{claude.argv}{claude.env}"
+    assert "gho_real" not in world.read(GRANTS) + world.launch("sbx", "explain", "--json").stdout
+
+    world.write(
+        f"{BIN}/claude", world.read(f"{BIN}/claude").replace("[ -t 0 ]", '. "${2%/*}/env.sh"; git remote -v; :'), 0o755
+    )
+    world.sh(
+        "git config --global url.git@github.com:.insteadOf https://github.com/; git remote add up https://github.com/up/app"
+    )
+    listing = world.launch("-p", env={"SANDBOX_RUNTIME": "1"}).stdout
+    urls = {"https://github.com/team/app.git", "https://github.com/up/app", "git@stranger.example.com:a/b.git"}
+    assert {line.split()[1] for line in listing.splitlines()} == urls
+
+
+def test_a_token_that_cannot_be_had_is_named_and_the_launch_goes_on(world, claude):
+    world.write("token.sh", "#!/bin/sh\ntouch /tmp/ran; echo x\n", 0o755)
+    programs = {
+        "FAILS": (["sh", "-c", "echo hunter2; echo hunter2 >&2; exit 3"], "`sh` failed with status 3"),
+        "MISSING": (["nonesuch"], "`nonesuch` is not installed"),
+        "EMPTY": (["true"], "`true` did not print one line"),
+        "EDITABLE": ([f"{PROJECT}/token.sh"], f"`{PROJECT}/token.sh` is not installed outside the project"),
+        "GIVEN": (["sh", f"{PROJECT}/token.sh"], "`sh` is given a path in the project"),
+        "RELATIVE": (["sh", "token.sh"], "`sh` failed"),
+        "HANGS": (["sleep", "600"], "`sleep` did not answer"),
+    }
+    rows = (
+        f'tokens.{name} = {{ hosts = ["example.com"], from = {json.dumps(argv)} }}\n'
+        for name, (argv, _) in programs.items()
+    )
+    world.profile("mine", "".join(rows))
+    done = world.launch("--profile", "mine", "-p")
+    assert done.returncode == 0 and claude.started and not programs.keys() & claude.settings["env"].keys()
+    assert all(f"goes without {name}: {said}" in done.stderr for name, (_, said) in programs.items()), done.stderr
+    assert "hunter2" not in done.stderr and not world.path("/tmp/ran").exists() and not world.processes("sleep")
+
+
+def test_an_uncontained_session_gets_no_token_and_says_so_in_its_footer(world, claude):
+    world.profile("open", 'route = "direct"\ntokens.T = { hosts = ["example.com"], from = ["echo", "real"] }')
+    assert "goes without T" in world.launch("--profile", "open").stderr
+    assert "T" not in claude.settings["env"] and claude.settings["env"]["CLAUDE_CODE_FOOTER_INDICATOR"] == "NO sbx"
+
+
+def test_signing_as_on_macos_with_a_key_that_only_an_agent_has(world, claude):
+    """There the script dials the host's loopback itself, as it can here without a sandbox."""
+    need("ssh-keygen", "ssh-agent")
+    world.env["SSH_AUTH_SOCK"] = "/tmp/agent"
+    world.sh("""ssh-keygen -q -t ed25519 -N '' -f /tmp/key; ssh-agent -a /tmp/agent >/dev/null; ssh-add -q /tmp/key; rm /tmp/key
+        git config --global gpg.format ssh; git config --global user.signingkey "key::$(cat /tmp/key.pub)"
+        echo "tester@example.com $(cat /tmp/key.pub)" >/tmp/signers; sbx-claude sbx allow signing""")
+    commits = """unset SSH_AUTH_SOCK; door=${2%/*}/door; sed -i s/via=proxy/via=loopback/ "$door"; . "${2%/*}/env.sh"
+        git commit -qS --allow-empty -m known; sed -i s/^secret=/secret=x/ "$door"; git commit -qS --allow-empty -m stranger"""
+    world.write(f"{BIN}/claude", world.read(f"{BIN}/claude").replace("[ -t 0 ]", f"{commits}; :"), 0o755)
+    assert "does not answer" in world.launch("-p", env={"SANDBOX_RUNTIME": "1"}).stderr
+    assert world.sh("git -c gpg.ssh.allowedSignersFile=/tmp/signers log -1 --format='%G? %s'") == "G known\n"

@@ -1,0 +1,194 @@
+"""What ports, tokens and signing come to in a plan, and the pieces that need no sandbox."""
+
+import json
+import subprocess
+
+import pytest
+import tomli
+
+from launcher.base.errors import BadConfig
+from launcher.config import editing, grants, keys
+from launcher.host import blocked, git_signing
+from launcher.model import doors
+from launcher.model.facts import Project
+from launcher.routes.doors import APPEND, BRIEFING
+from launcher.routes.proof import final_args
+from launcher.run.doors.signing import is_git_object
+from tests.harness.facts import gap_ids, note, planned
+
+TOKEN = '[tokens.GH_TOKEN]\nhosts = ["git.example.com"]\ngit_user = "x"\n'
+EVERY_DOOR = f"signing = true\nports = {{ serve = [3000], reach = [5432] }}\n{TOKEN}"
+
+
+def network(**settings):
+    return {"sandbox": {"network": settings}}
+
+
+def ids(plan):
+    return {finding.id for finding in plan.findings}
+
+
+@pytest.mark.parametrize("base", ["scrub", "background", "strict"])
+def test_every_door_keeps_the_verdict_on_linux(base):
+    plan = planned(base=base, profile=EVERY_DOOR)
+    assert plan.verdict == "contained" and {"port-open", "token-passed", "signing-open"} <= ids(plan)
+    sandbox = plan.settings["sandbox"]
+    masks = {each["name"]: each["injectHosts"] for each in sandbox["credentials"]["envVars"] if each["mode"] == "mask"}
+    assert masks == dict.fromkeys(["GH_TOKEN", "SBX_CLAUDE_BASIC_GH_TOKEN"], sandbox["network"]["allowedDomains"])
+    assert sandbox["network"]["allowedDomains"] == ["git.example.com"]
+
+
+def test_macos_opens_one_port_to_reach_but_all_of_localhost_to_serve():
+    reaching = planned(platform="macos", profile="signing = true\nports.reach = [5432]")
+    assert reaching.verdict == "contained" and reaching.settings["sandbox"]["network"]["allowLocalPorts"] == [5432]
+    assert reaching.settings["sandbox"]["network"]["allowLocalBinding"] is False
+    serving = planned(platform="macos", profile="ports.serve = [3000]")
+    assert serving.settings["sandbox"]["network"]["allowLocalBinding"] is True
+    assert gap_ids(serving) == ["loose-setting"] and note(serving, "loose-setting").declared
+    by_hand = planned(platform="macos", profile="ports.reach = [5432]", scopes={"user": network(allowLocalPorts=[22])})
+    assert gap_ids(by_hand) == ["open-network"]
+
+
+@pytest.mark.parametrize(
+    ("profile", "facts", "reason"),
+    [
+        ("ports.serve = [80]", {}, "below 1024"),
+        ("ports.reach = [3128]", {}, "proxy"),
+        ("ports = { serve = [3000], reach = [3000] }", {}, "`serve` port too"),
+        ("ports.reach = [5432]", {"scopes": {"managed": network(allowManagedDomainsOnly=True)}}, "managed"),
+        ("signing = true", {"scopes": {"managed": network(allowManagedDomainsOnly=True)}}, "managed"),
+        ("ports.reach = [5432]", {"platform": "macos", "version": "2.1.336"}, "claude update"),
+        ("ports.reach = [5432]", {"platform": "macos", "scopes": {"user": network(strictAllowlist=True)}}, "strict"),
+        ("signing = true", {"platform": "macos", "scopes": {"managed": network(allowLocalBinding=False)}}, "managed"),
+    ],
+)
+def test_a_door_that_cannot_open_says_why(profile, facts, reason):
+    plan = planned(profile=profile, **facts)
+    assert reason in note(plan, "door-closed").message and note(plan, "door-closed").say
+    assert not doors.ports(plan.launch, "reach") and not doors.signs_on_host(plan.launch)
+
+
+def test_the_models_key_is_no_harmless_token():
+    assert gap_ids(planned(profile='tokens.ANTHROPIC_API_KEY.hosts = ["example.com"]')) == ["key-visible"]
+
+
+def test_walls_point_to_their_doors():
+    for settings in (network(allowLocalBinding=True), network(allowedDomains=["localhost:5432"])):
+        assert "[ports]" in note(planned(scopes={"user": settings}), "localhost-closed").fix
+        assert "localhost-closed" not in ids(planned(platform="macos", scopes={"user": settings}))
+    assert "sbx allow github" in note(planned(platform="macos", profile='reopen = ["gh"]'), "token-needed").fix
+    assert "sbx allow signing" in note(planned(git_signs=True), "signing-needed").fix
+    assert not {"token-needed", "signing-needed", "localhost-closed"} & ids(planned(profile='reopen = ["gh"]'))
+
+
+def test_the_briefing_follows_the_users_own_prompt():
+    def appended(*args, **facts):
+        return final_args(planned(*args, **facts)).values(APPEND)
+
+    assert appended() == appended(f"{APPEND}-file", "mine.md") == [BRIEFING]
+    assert appended(f"{APPEND}=Be brief.", "hello") == [f"Be brief.\n\n{BRIEFING}"]
+    assert appended("-p", "hello") == appended(f"{APPEND}-file", "mine.md", version="2.1.259") == []
+
+
+def test_a_token_is_replaced_whole():
+    lower = {"tokens": {"A": {"hosts": ["one.example.com"], "from": ["x"]}, "B": {"hosts": ["b.example.com"]}}}
+    higher = {"tokens": {"A": {"hosts": ["two.example.com"], "from": ["y"]}}}
+    assert keys.combine(lower, higher)["tokens"] == lower["tokens"] | higher["tokens"]
+
+
+@pytest.mark.parametrize(
+    ("text", "key"),
+    [
+        ("ports.serve = [0]", "ports.serve"),
+        ("ports.reach = [65536]", "ports.reach"),
+        ('pass_env = ["A=b"]', "pass_env"),
+        ('tokens."A B".hosts = ["example.com"]', "tokens.A B"),
+        ('tokens.A.git_user = "x"', "tokens.A.hosts"),
+        ('tokens.A.hosts = ["*"]', "tokens.A.hosts"),
+        ('tokens.A.hosts = ["*.com"]', "tokens.A.hosts"),
+        ('tokens.A.hosts = ["$(id)"]', "tokens.A.hosts"),
+        ('tokens.A = { hosts = ["example.com"], from = [] }', "tokens.A.from"),
+        ('tokens.A = { hosts = ["example.com"], git_user = "a:b" }', "tokens.A.git_user"),
+    ],
+)
+def test_a_bad_door_names_its_file_and_key(text, key):
+    with pytest.raises(BadConfig, match=f"^mine.toml: {key}: "):
+        planned(profile=text)
+
+
+@pytest.mark.parametrize("text", ["settings.sandbox.enabled = false", 'helpers.enclose = "none"', 'route = "direct"'])
+def test_the_grants_file_holds_only_grants(text):
+    with pytest.raises(BadConfig, match="is not a known key"):
+        keys.parse(f"[everywhere]\n{text}".encode(), "grants.toml", grants.SHAPE, "linux")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        '# mine\n[ports]\nserve = [\n  8080, # the old one\n]\n\n[env]\nA = "b"\n',
+        '# mine\nports = { serve = [8080] }\nsettings = { model = "opus" }\n',
+        '# mine\nports.serve = [8080]\nsettings.sandbox.enabled = true\n[env]\nA = "b"\n',
+        '# mine\r\n[settings.sandbox]\r\nenabled = true\r\n[env]\r\nA = "b"\r\n[settings.permissions]\r\ndeny = []',
+    ],
+)
+def test_editing_keeps_the_rest_of_a_file(text):
+    added = [
+        editing.of("domain", "example.com"),
+        editing.of("write", '~/a "b"\\'),
+        editing.of("serve", 3000),
+        editing.of("reach", 5432),
+        editing.of("signing"),
+        editing.of("env", "A"),
+        editing.of("token", "T", {"hosts": ["example.com"]}),
+    ]
+    before, after = tomli.loads(text), editing.edited(text, (), added + added)
+    assert sorted(map(str, editing.listed(tomli.loads(after)))) == sorted(map(str, [*added, *editing.listed(before)]))
+    assert after.count("#") == text.count("#") and tomli.loads(after).get("env") == before.get("env")
+    undone = editing.edited(after, (), removed=added)
+    assert list(editing.listed(tomli.loads(undone))) == list(editing.listed(before))
+
+
+def test_only_gits_objects_pass_for_them(tmp_path):
+    def git(*args):
+        env = {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin"}
+        identity = ["-c", "user.name=Zoë", "-c", "user.email=z@example.com"]
+        return subprocess.run(["git", *identity, *args], cwd=tmp_path, env=env, check=True, capture_output=True).stdout
+
+    git("init")
+    git("commit", "--allow-empty", "--allow-empty-message", "-m", "")
+    git("-c", "i18n.commitEncoding=latin1", "commit", "--allow-empty", "-m", "second")
+    git("tag", "-m", "a tag", "v1")
+    objects = [git("cat-file", "-p", name) for name in ("HEAD~", "HEAD", "v1")]
+    assert all(map(is_git_object, objects))
+    others = [b"", b"I owe you\n", b"x" + objects[1], objects[1] + b"\0", objects[1].replace(b"author", b"writer")]
+    assert not any(map(is_git_object, others))
+
+
+@pytest.mark.parametrize(
+    ("own", "included", "signs"),
+    [
+        ("[commit]\n\tgpgSign = true", "", True),
+        ("[tag] gpgsign", "", True),
+        ("[commit]\n\tgpgsign = false # for now\n# gpgsign = true", "", False),
+        ('[includeIf "gitdir:~/"]\n\tpath = "~/work.inc"', "[commit]\ngpgsign = yes", True),
+        ("[include]\npath = work.inc", "[include]\npath = .gitconfig", False),
+    ],
+)
+def test_whether_git_signs(tmp_path, own, included, signs):
+    (tmp_path / ".gitconfig").write_text(own)
+    (tmp_path / "work.inc").write_text(included)
+    assert git_signing.is_on(Project("/nowhere", "/nowhere"), {}, str(tmp_path)) is signs
+
+
+def test_blocked_hosts_are_plain_names_from_the_time_asked_for():
+    def line(second, host):
+        text = f"<sandbox_violations>\ndeny network-outbound {host} (denied)\n</sandbox_violations>"
+        return json.dumps(
+            {"message": text, "timestamp": f"1970-01-01T00:00:{second}.000Z"}, separators=(",", ":")
+        ).encode()
+
+    hosts = ["old.example.com:443", "*.example.com:443", "\x1b[2Jx:443", "New.example.com:8443"]
+    transcript = b"\n".join(line(10 * (n + 1), host) for n, host in enumerate(hosts))
+    assert blocked.named_in([transcript]) == [("new.example.com", 8443), ("old.example.com", 443)]
+    assert blocked.named_in([transcript], since=15) == [("new.example.com", 8443)]
