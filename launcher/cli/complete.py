@@ -27,11 +27,12 @@ def _ours(before: list[str], current: str, folders: paths.Folders) -> Iterable[s
             parser = action.choices[before[1]]
     flags = {flag: action for action in parser._actions for flag in action.option_strings}
     if before[-1] in flags and flags[before[-1]].nargs != 0:
-        return profiles.available(folders) if before[-1] == "--from" else flags[before[-1]].choices or ()
+        names_profile = (before[0], before[-1]) == ("new", "--from")
+        return profiles.available(folders) if names_profile else flags[before[-1]].choices or ()
     if before[0] == "use" and not current.startswith("-"):
         return profiles.available(folders)
     words = [choice for action in parser._actions if not action.option_strings for choice in action.choices or ()]
-    return flags if current.startswith("-") else words
+    return flags if current.startswith("-") else words if set(words).isdisjoint(before[1:]) else ()
 
 
 def _claudes(before: list[str], current: str) -> Iterable[str]:

@@ -71,7 +71,7 @@ def announcing(settings: Table, launch: Launch, notices: Sequence[str]) -> Table
     return {**settings, ANNOUNCEMENTS: ["\n".join(lines)]}
 
 
-def contents(plan: Plan, settings: Table, script: str) -> dict[str, str | bytes]:
+def contents(plan: Plan, settings: Table, script: str) -> dict[str, str]:
     """The files of the folder that Claude Code is pointed at, by name. This opens the launch's doors."""
     launch, found = plan.innermost.launch, dict(plan.innermost.scripts)
     settings = shapes.merge(settings, {"env": {FOOTER: IN_FOOTER[plan.verdict]}})
@@ -88,7 +88,8 @@ def contents(plan: Plan, settings: Table, script: str) -> dict[str, str | bytes]
         from launcher.run import farewell
 
         settings = shapes.merge(settings, farewell.arrange(launch.host))
-    return {**found, **dict(prefix.session_files(plan, settings)), COMMAND_ENV: script, SETTINGS: json.dumps(settings)}
+    found |= {name: os.fsdecode(text) for name, text in prefix.session_files(plan, settings)}
+    return {**found, COMMAND_ENV: script, SETTINGS: json.dumps(settings)}
 
 
 def register(plan: Plan, settings: Table, stale: Iterable[str] = (), *, keep: bool = False, guest: str = "") -> Record:
