@@ -2,7 +2,6 @@
 
 from launcher.base import shapes
 from launcher.base.files import Table
-from launcher.claude import arguments
 from launcher.claude.settings import Layer
 from launcher.model import doors
 from launcher.model.launch import Launch
@@ -57,7 +56,8 @@ def _briefed(launch: Launch) -> Launch:
     if (own := args.last(APPEND)) is not None:
         both = own if BRIEFING in own else f"{own}\n\n{BRIEFING}"  # a launcher may start another
         return launch._replace(args=args.replacing([APPEND], [APPEND, both]))
-    return launch._replace(args=arguments.parse([APPEND, BRIEFING, *args.words]))
+    settings = ["--settings", *args.values("--settings")[-1:]]
+    return launch._replace(args=args.replacing(settings[:1], [*settings, APPEND, BRIEFING]))
 
 
 def opened(launch: Launch) -> Launch:
