@@ -59,7 +59,10 @@ def answer(world, request):
     def ask():
         with socket.create_connection(("127.0.0.1", 5173), 20) as connection:
             connection.sendall(request.replace("\n", "\r\n").encode())
-            return connection.recv(4096) + connection.recv(4096)
+            heard = b""
+            while b'"connected"' not in heard and (more := connection.recv(4096)):  # a WebSocket stays open
+                heard += more
+            return heard
 
     try:
         return world.in_network(ask).decode(errors="replace")
