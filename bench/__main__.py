@@ -10,6 +10,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+from bench.relay import relay
 from tests.harness import engines, tools
 from tests.harness.screen import PROMPT
 from tests.harness.world import BIN, UID, World, become_root
@@ -156,7 +157,7 @@ def vm(world):
     beside_the_first("Onto a guest's `claude` that exits at once", seconds(timed(world, commands, 15)), added)
 
 
-PARTS = {part.__name__: part for part in (launch, scale, prompt, verify, vm)}
+PARTS = {part.__name__: part for part in (launch, scale, prompt, relay, verify, vm)}
 
 if sys.platform != "linux" or not shutil.which("bwrap") or not PARTS.keys() >= set(sys.argv[1:]):
     sys.exit(f"The benchmark needs Linux and bubblewrap. Its parts are {', '.join(PARTS)}.")

@@ -43,6 +43,8 @@ package() {
     apt-get:apt-ftparchive) echo apt-utils ;;
     apt-get:docker) echo docker.io ;;
     apt-get:go) echo golang-go ;;
+    apt-get:ssh-keygen) echo openssh-client ;;
+    apt-get:pg_ctlcluster) echo postgresql ;;
     apt-get:mvn) echo maven ;;
     apt-get:cargo) apt-cache show cargo-web >/dev/null 2>&1 && echo cargo-web || echo cargo ;; # the tests need 1.68
     apt-get:* | *:python3 | *:socat | *:npm | *:git | *:zsh | *:fish | *:strace) echo "$2" ;;
@@ -110,6 +112,7 @@ need_claude() {
 
 need_test_tools() {
     need_programs bwrap socat ip ps git curl npm system-venv zsh fish strace \
+        gh gpg gpg-agent openssl ssh-keygen pg_ctlcluster redis-server \
         go cargo mvn jq podman runc catatonit newuidmap docker mmdebstrap apt-ftparchive "$@" || say "the tests that need them will skip"
     need_venv '[dev]'
 }

@@ -102,3 +102,27 @@ def pick(
     return _run(
         [heading, listing, Window(FormattedTextControl(below), wrap_lines=True, dont_extend_height=True)], keys, nothing
     )
+
+
+def pick_many(title: str, labels: Sequence[str]) -> list[int]:
+    """The indexes of the ticked labels. None is ticked to begin with."""
+    keys, at, ticked = KeyBindings(), [0], set[int]()
+
+    def move(step: int) -> Callable[[KeyPressEvent], None]:
+        return lambda _: at.__setitem__(0, (at[0] + step) % len(labels))
+
+    for key, step in {"up": -1, "k": -1, "down": 1, "j": 1}.items():
+        keys.add(key)(move(step))
+    keys.add(" ")(lambda _: ticked.symmetric_difference_update(at))
+    keys.add("enter")(lambda event: event.app.exit(result=sorted(ticked)))
+
+    def rows() -> StyleAndTextTuples:
+        shown: StyleAndTextTuples = []
+        for index, label in enumerate(labels):
+            shown += [("[SetCursorPosition]", "")] * (index == at[0])
+            shown.append(("reverse" * (index == at[0]), f"[{'x' if index in ticked else ' '}] {printable(label)}\n"))
+        return shown
+
+    heading = FormattedTextControl([("bold", f"{title}\n(↑↓ move, Space ticks, Enter confirms, Esc cancels)")])
+    listing = Window(FormattedTextControl(rows, focusable=True, show_cursor=False), height=min(len(labels), 10))
+    return _run([Window(heading, wrap_lines=True, dont_extend_height=True), listing], keys, list[int]())

@@ -14,7 +14,7 @@ from launcher.claude.settings import REPOSITORY, Layer, Settings
 from launcher.config import policy, selection
 from launcher.config.policy import Policy
 from launcher.config.selection import Config
-from launcher.host import binary, helpers, project, sandbox, scopes, surroundings
+from launcher.host import binary, git_signing, helpers, project, sandbox, scopes, surroundings
 from launcher.model.facts import Binary, Disk, Host, Project, Sandbox
 from launcher.model.guest import ENGINES
 from launcher.model.launch import requested
@@ -162,6 +162,7 @@ def host(workspace: Workspace, config: Config, user_args: ClaudeArgs, named: str
         moved=tuple(dict.fromkeys(pair for pair in pairs if pair[0] in surroundings.WATCHED and pair[1])),
         side_doors=workspace.disk.once("side doors", lambda: surroundings.side_doors(home)),
         temp=os.path.join(paths.absolute(temp, home, project.cwd), f"claude-{os.getuid()}"),
+        git_signs=workspace.disk.once("signs", lambda: git_signing.is_on(project, env, home)),
         windows_policy=scopes.windows_policy(),
     )
     found = found._replace(helpers=helpers.find(requested(found, config, user_args)))

@@ -120,6 +120,8 @@ def loosened(launch: Launch) -> Iterator[tuple[str, Any, Layer | None]]:
     for key, row in keys.KEYS.items():
         if row.opens and launch.counts(key):
             if row.loose is keys.ANY:
-                yield from ((key, value, layer) for value, layer in launch.settings.everywhere(key) if value)
+                # A route lists only the ports of `[ports]` and of signing, which the promise excepts.
+                listing = launch.unrouted() if key.endswith(".allowLocalPorts") else launch
+                yield from ((key, value, layer) for value, layer in listing.settings.everywhere(key) if value)
             elif (found := launch.settings.winner(key))[0] == row.loose:
                 yield key, *found

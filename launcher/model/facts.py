@@ -156,6 +156,7 @@ class Host(NamedTuple):
     side_doors: tuple[str, ...] = ()  # other mounts of the home folder, and Windows' own home folders
     temp: str = "/tmp/claude"  # the folder in which the sandbox lets commands write
     windows_policy: str = ""  # the source that hands Windows' managed settings to WSL
+    git_signs: bool = False  # git is set to sign commits or tags
     engines: tuple[str, ...] = ()  # the installed VM back ends, best first
     guest: GuestFacts | None = None  # None until the guest has come up once
     guest_salt: str = ""  # sets a throwaway guest apart from the project's own

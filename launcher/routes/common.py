@@ -12,7 +12,7 @@ from launcher.model import access, environment, helpers
 from launcher.model.launch import COMMAND_ENV, Launch
 from launcher.model.plan import Plan
 from launcher.model.stores import stores
-from launcher.routes import view
+from launcher.routes import doors, view
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__))
 INSTALLED = (PACKAGE, os.path.join(os.path.dirname(PACKAGE), "_sbx_claude.py"))
@@ -65,7 +65,8 @@ def _sandboxed(launch: Launch) -> Launch:
         env[variables.PREFIX] = helpers.prefix(launch)
         filesystem["allowRead"] = [*seen.shown, host.disk.real(helpers.prefix(launch))]  # commands start through it too
     sandbox = shapes.merge(sandbox, {"filesystem": filesystem})
-    return launch.adding({"sandbox": sandbox, "permissions": {"deny": _file_tool_rules(launch)}, "env": env})
+    launch = launch.adding({"sandbox": sandbox, "permissions": {"deny": _file_tool_rules(launch)}, "env": env})
+    return doors.opened(launch)
 
 
 def sandboxed(launch: Launch) -> Launch:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from launcher.model import findings
 from launcher.model.findings import Finding
 from launcher.model.launch import Launch
-from launcher.rules import grants, helpers, loosening, machine, notes, prompts, variables
+from launcher.rules import doors, grants, helpers, loosening, machine, notes, prompts, variables
 
 Rule = Callable[[Launch], Iterator[Finding]]
 
@@ -17,6 +17,7 @@ RULES: tuple[Rule, ...] = (
     variables.key_visible, variables.secrets_passed, variables.secrets_kept,
     grants.granted_paths, grants.reopened_stores, grants.denial_undone, grants.stores_visible,
     helpers.helper_open, helpers.prefix_taken, helpers.preloaded, helpers.file_tools_open, prompts.elsewhere,
+    *doors.RULES,
     notes.version, notes.rejected_files, notes.unknown_keys, notes.newer_keys, notes.ignored_keys,
     notes.overridden_keys, notes.own_login, notes.untrusted_repository, notes.project_runs_later, notes.store_replaced,
 )  # fmt: skip

@@ -78,7 +78,7 @@ def _private_folder(launch: Launch) -> Iterator[str]:
     yield "unset _sbx _here"
 
 
-def script(launch: Launch, _claims: object, links: Iterable[tuple[str, str]], stale: Iterable[str] = ()) -> str:
+def script(launch: Launch, links: Iterable[tuple[str, str]], stale: Iterable[str] = ()) -> str:
     """`stale` names variables that a supervisor has and this launch has not."""
     host, lines = launch.host, []
     if names := [name for name in stale if name.isascii() and name.isidentifier()]:

@@ -117,7 +117,7 @@ def _stage(plan: Plan, record: Record, piped: bytes | None) -> None:
     settings = plan.settings
     if settings and inner.route == "background":
         settings = inheritance.carried(inner.launch, settings, inside.env, [])
-    script = command_env.script(inner.launch, record.claims, ())
+    script = command_env.script(inner.launch, ())
     own = session.contents(plan, settings, script) if plan.configured else {}
     contents = {
         **{os.path.join(inside.session, name): text for name, text in own.items()},

@@ -99,7 +99,7 @@ def register(plan: Plan, settings: Table, stale: Iterable[str] = (), *, keep: bo
         with ledger.locked(host.folders.state):
             record = new_record(plan, ledger.records(host.folders.state))._replace(keep=keep, guest=guest)
             record.save()
-        script = command_env.script(plan.launch, record.claims, plan.links, stale)
+        script = command_env.script(plan.launch, plan.links, stale)
         for name, text in ({SETTINGS: "{}"} if guest else contents(plan, settings, script)).items():
             files.write(os.path.join(host.session, name), text, 0o600 if name in (COMMAND_ENV, SETTINGS) else 0o700)
     except OSError:

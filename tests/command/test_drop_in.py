@@ -46,7 +46,7 @@ def test_a_parent_that_ignores_sigchld(world, claude):
 def test_two_settings_flags_become_one_with_the_last_ones_keys(world, claude):
     world.write("mine.json", {"model": "opus", "env": {"TOKEN": "hunter2"}})
     world.launch("--settings", '{"theme": "light"}', "--settings=mine.json")
-    assert len(claude.argv) == 2 and "theme" not in claude.settings
+    assert claude.argv.count("--settings") == 1 and "theme" not in claude.settings
     assert claude.settings["model"] == "opus" and claude.settings["sandbox"]["enabled"] is True
     assert "hunter2" not in world.launch("sbx", "explain", "--json", "--", "--settings=mine.json").stdout
 

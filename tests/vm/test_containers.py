@@ -12,7 +12,7 @@ from tests.harness import engines, tools
 from tests.harness.engines import guest_profile
 from tests.harness.probe import CONTAINED, reached
 from tests.harness.screen import AGENT_VIEW, LEFT
-from tests.harness.world import HOME, MANAGED, SETTINGS, UID, wait_until
+from tests.harness.world import HOME, MANAGED, PORT, SETTINGS, UID, wait_until
 
 pytestmark = pytest.mark.xdist_group("containers")
 GUEST = ("--profile", "guest")
@@ -311,3 +311,29 @@ def test_under_ubuntus_restriction_the_fix_names_it(vm):
     assert (
         plan["verdict"] == "partial" and "kernel.apparmor_restrict_unprivileged_userns=0" in plan["findings"][0]["fix"]
     )
+
+
+def test_doors_from_a_guest_with_no_network(vm):
+    guest_profile(
+        vm,
+        "doors",
+        f"signing = true\nports = {{ serve = [3000], reach = [6000, {PORT}] }}",
+        network="none",
+        backend="podman",
+    )
+    vm.sh(
+        "ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/signing; git config gpg.format ssh; git config user.signingkey ~/.ssh/signing"
+    )
+    for port in (6000, 6001):
+        vm.terminal("socat", f"TCP-LISTEN:{port},fork,reuseaddr", f"SYSTEM:echo {port}")
+    screen = vm.session("--profile", "doors")
+    screen.wait("sbx ✓")
+    screen.type("socat TCP-LISTEN:3000,fork 'SYSTEM:echo served'", bang=True)
+    screen.wait(r"ctrl\+b")
+    screen.send("\x02")
+    wait_until(lambda: vm.run("socat", "-u", "TCP:localhost:3000", "-").stdout == "served\n")
+    ask = "for port in 6001 6000 3000; do socat -u TCP:localhost:$port - 2>/dev/null; done"
+    assert screen.bang(f"git commit -qS --allow-empty -m signed && {ask}") == "6000\nserved\n"
+    assert "SSH SIGNATURE" in vm.sh("git cat-file -p HEAD")
+    vm.kill(vm.processes("bin/sbx-claude --profile doors")[:1])
+    wait_until(lambda: not vm.sh("ss -Hltn sport 3000") and not vm.processes(r"ports\.pl"))

@@ -15,7 +15,7 @@ from launcher.cli.commands import Parser, print_json
 from launcher.cli.launch import plan_for
 from launcher.cli.stamp import stamp
 from launcher.host import gather
-from launcher.model import environment, findings, helpers
+from launcher.model import doors, environment, findings, helpers
 from launcher.model.access import grants
 from launcher.model.launch import Launch
 from launcher.model.plan import Plan
@@ -58,6 +58,8 @@ def as_json(plan: Plan) -> Table:
         "findings": [masked(finding.as_json()) | {"source": finding.as_json()["source"]} for finding in plan.findings],
         "hidden_env": environment.hidden(plan.innermost.launch),
         "helpers": _helpers(plan.innermost.launch),
+        "ports": {kind: doors.ports(plan.innermost.launch, kind) for kind in ("serve", "reach")},
+        "tokens": [{"name": t.name, "hosts": t.hosts, "git_user": t.git_user or None} for t in doors.tokens(launch)],
         "argv": masked(list(plan.argv)),
         "env": masked(plan.env),
         "settings": masked(plan.settings),
@@ -83,7 +85,7 @@ def _reach(plan: Plan) -> Iterator[str]:
         writable = dict.fromkeys(plan.launch.short(grant.path) for grant in grants(launch) if grant.access != "read")
         domains = dict.fromkeys(str(domain) for domain, _ in launch.settings.entries(keys.DOMAINS))
         yield f"  can     write in {', '.join(writable)} and temporary folders"
-        yield f"  can     reach {', '.join(domains) + ' and ' if domains else ''}hosts that you approve"
+        yield f"  can     reach {', '.join(domains) or 'no host yet'}; `sbx-claude sbx allow` adds to that, as does a yes to Claude Code's question"
         yield f"  can     read {_readable(launch)}"
         if hidden := environment.hidden(launch):
             yield f"  cannot  see {', '.join(hidden)}"
