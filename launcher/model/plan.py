@@ -29,7 +29,6 @@ class Plan(NamedTuple):
     findings: tuple[Finding, ...] = ()
     proven: bool = False  # each promise was shown to be kept, or a finding names the gap
     links: tuple[tuple[str, str], ...] = ()  # links that the sandbox loses, with their targets
-    scripts: tuple[tuple[str, str], ...] = ()  # programs for the session's folder, by name
     chosen: RouteName = "direct"  # the route that was asked for or picked, which may hand -p to another
     why: str = ""
     refusal: str = ""

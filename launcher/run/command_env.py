@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterable, Iterator
 
 from launcher.base import files, paths
+from launcher.base.terminal import quote
 from launcher.claude import variables
 from launcher.host import tool_settings
 from launcher.model import access, environment
@@ -23,10 +24,6 @@ CACHES = {
     "GOCACHE": "go",
 }
 REGISTRY_WORDS = ("INDEX", "REGISTRY", "GOPROXY")
-
-
-def _quote(text: str) -> str:
-    return "'" + text.replace("'", "'\\''") + "'"
 
 
 def _shipped(name: str) -> str:
@@ -53,8 +50,8 @@ def _use_copy(tool: tool_settings.Tool, original: str) -> str:
     if tool.copy.startswith("uv/"):  # UV_CONFIG_FILE would keep uv from reading the project's own settings
         uses.append('export XDG_CONFIG_DIRS="$_here:${XDG_CONFIG_DIRS:-/etc/xdg}"')
     if tool.copy.startswith("."):  # no variable names it, but a hidden home folder takes new entries
-        uses.append(f"ln -s {copy} {_quote(original)} 2>/dev/null")
-    return f"[ -s {_quote(original)} ] || {{ {'; '.join(uses)}; }}" if uses else ""
+        uses.append(f"ln -s {copy} {quote(original)} 2>/dev/null")
+    return f"[ -s {quote(original)} ] || {{ {'; '.join(uses)}; }}" if uses else ""
 
 
 def _private_folder(launch: Launch) -> Iterator[str]:
@@ -63,16 +60,16 @@ def _private_folder(launch: Launch) -> Iterator[str]:
     copies = list(tool_settings.copies(host.env))
     texts = {name: _shipped(name) for name in ("shared.sh", "git.sh", "stores.sh")}
     texts |= {tool.copy: text for tool, _, text in copies}
-    words = " ".join(_quote(word) for word in (host.project.root, *(word for pair in texts.items() for word in pair)))
+    words = " ".join(quote(word) for word in (host.project.root, *(word for pair in texts.items() for word in pair)))
     yield f'_sbx="${{TMPDIR:-/tmp}}/sbx-{files.digest(os.fsencode(host.project.root))[:8]}"'
     yield f'_here="$_sbx/{os.path.basename(host.session)[:12]}"'
-    yield f'[ -d "$_here" ] || /bin/sh -c {_quote(_shipped("first.sh"))} sh "$_here" {words} 2>/dev/null'
+    yield f'[ -d "$_here" ] || /bin/sh -c {quote(_shipped("first.sh"))} sh "$_here" {words} 2>/dev/null'
     yield _shipped("each.sh")
     yield from (_use_copy(tool, original) for tool, original, _ in copies)
     for name in environment.hidden(launch):  # without its registry, a tool would ask the public one
         if "://" in (value := launch.variable(name)[0] or "") and any(word in name.upper() for word in REGISTRY_WORDS):
             yield (
-                f"export {name}={_quote(tool_settings.public(value))}" if name.isascii() and name.isidentifier() else ""
+                f"export {name}={quote(tool_settings.public(value))}" if name.isascii() and name.isidentifier() else ""
             )
     yield from _caches(launch)
     yield "unset _sbx _here"
@@ -84,13 +81,13 @@ def script(launch: Launch, links: Iterable[tuple[str, str]], stale: Iterable[str
     if names := [name for name in stale if name.isascii() and name.isidentifier()]:
         lines.append(f"unset {' '.join(names)}")
     for link, target in links:
-        make = f"ln -s {_quote(target)} {_quote(link)}"
+        make = f"ln -s {quote(target)} {quote(link)}"
         lines.append(
-            f"[ -L {_quote(link)} ] || [ -e {_quote(link)} ] || {{ {make} || {{ mkdir -p {_quote(os.path.dirname(link))} && {make}; }}; }} 2>/dev/null"
+            f"[ -L {quote(link)} ] || [ -e {quote(link)} ] || {{ {make} || {{ mkdir -p {quote(os.path.dirname(link))} && {make}; }}; }} 2>/dev/null"
         )
     # An excluded command gets this script too, outside the sandbox.
     lines += ['if [ -n "${SANDBOX_RUNTIME-}" ]; then', *_private_folder(launch), "fi"]
     own = launch.config.profile.env.get(variables.ENV_FILE) or launch.written(variables.ENV_FILE)
     if own and own.isprintable() and not paths.within(own, host.folders.state):
-        lines.append(f"if [ -r {_quote(own)} ]; then . {_quote(own)}; fi")
+        lines.append(f"if [ -r {quote(own)} ]; then . {quote(own)}; fi")
     return "\n".join(lines) + "\n"

@@ -1,42 +1,53 @@
-"""A process that stays behind when the launcher becomes Claude Code, and is no child of it."""
+"""A process that stays behind when the launcher becomes Claude Code."""
 
+import _signal  # type: ignore[import-not-found]  # `signal` takes a millisecond to wrap it in enums
 import os
 import select
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from launcher.base import process
 
+TICK_SECONDS = 0.2
 
-def _wait_for(pid: int, birth: str | None) -> None:
-    with suppress(OSError):  # an old kernel has no pidfd, and the loop below does the waiting
-        if hasattr(os, "pidfd_open") and process.birth(pid) == birth:
-            select.select([os.pidfd_open(pid)], [], [])
+
+def _ticks(pid: int, birth: str | None) -> Iterator[None]:
+    ended = []
+    with suppress(OSError):  # an old kernel has no pidfd, which only makes the end less prompt
+        if hasattr(os, "pidfd_open"):
+            ended.append(os.pidfd_open(pid))
     while process.birth(pid) == birth:
-        time.sleep(0.25)
+        yield
+        select.select(ended, [], [], TICK_SECONDS)
 
 
-def leave(work: Callable[[Callable[[], None]], None], keep: int) -> None:
-    """`work` is given a function that waits for this process to end. Of the open descriptors it has only `keep`."""
+def fork(work: Callable[[Iterator[None]], None], keep: int = -1, orphan: bool = False) -> int:
+    """`work` is given ticks that go on until this process has ended. Of the open descriptors it has only `keep`."""
     pid = os.getpid()
     birth = process.birth(pid)
     if child := os.fork():
-        with suppress(ChildProcessError):  # whoever started us may ignore SIGCHLD
-            os.waitpid(child, 0)
-        return
+        return child
     try:
         os.setsid()
-        if os.fork() == 0:
-            import signal
-
-            for number in (signal.SIGCHLD, signal.SIGHUP, signal.SIGTERM):
-                signal.signal(number, signal.SIG_DFL)
+        if not orphan or os.fork() == 0:
+            for number in (_signal.SIGCHLD, _signal.SIGHUP, _signal.SIGTERM):
+                _signal.signal(number, _signal.SIG_DFL)
             os.chdir("/")
             # Replaced, not closed: an object that still owns a number must not close a later file.
             nowhere = os.open(os.devnull, os.O_RDWR)
             for descriptor in set(map(int, os.listdir("/dev/fd"))) - {keep, nowhere}:
                 os.dup2(nowhere, descriptor, inheritable=descriptor < 3)
-            work(lambda: _wait_for(pid, birth))
+            work(_ticks(pid, birth))
     finally:
         os._exit(0)
+
+
+def leave(work: Callable[[Iterator[None]], None], keep: int = -1) -> None:
+    """As `fork`, but it is no child of the program that replaces this one."""
+    with suppress(ChildProcessError):  # whoever started us may ignore SIGCHLD
+        os.waitpid(fork(work, keep, orphan=True), 0)
+
+
+def wait(ticks: Iterator[None]) -> None:
+    for _ in ticks:
+        pass

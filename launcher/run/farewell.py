@@ -1,11 +1,11 @@
-"""The one line after a session in which the sandbox refused a host."""
+"""What is said after a session in which the sandbox refused a host, or an enclosed helper failed."""
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from launcher.base import terminal
+from launcher.base import files, terminal
 from launcher.base.files import Table
 from launcher.model.facts import Host
 from launcher.run import detached
@@ -22,13 +22,17 @@ def say(refused: Sequence[tuple[str, int]], door: str = PICKER) -> None:
 
 
 def say_since(host: Host, began: float) -> None:
+    from launcher.enclosure.main import FAILED
     from launcher.host import blocked
     from launcher.run import conversations
 
     say(blocked.hosts(host.config_dir, conversations.pattern(host.project.cwd), began))
+    failed = os.fsdecode(files.peek(os.path.join(host.session, FAILED))).splitlines()
+    for name in [*dict.fromkeys(failed)][:SHOWN]:  # Claude Code shows nothing of a status line's or a server's errors
+        terminal.say(f"{name} failed with the limits of `!`; `sbx-claude sbx allow helper {name}` lets it out")
 
 
-def _attend(host: Host, pipe: str, began: float, wait: Callable[[], None]) -> None:
+def _attend(host: Host, pipe: str, began: float, ticks: Iterator[None]) -> None:
     import threading
 
     first = threading.Lock()
@@ -42,7 +46,7 @@ def _attend(host: Host, pipe: str, began: float, wait: Callable[[], None]) -> No
             once()
 
     threading.Thread(target=at_the_hook, daemon=True).start()
-    wait()
+    detached.wait(ticks)
     once()  # Claude Code was killed, or runs no hooks
 
 
@@ -53,6 +57,6 @@ def arrange(host: Host) -> Table:
     """
     pipe, began = os.path.join(host.session, "farewell"), time.time()
     os.mkfifo(pipe, 0o600)
-    detached.leave(lambda wait: _attend(host, pipe, began, wait), keep=2)
+    detached.leave(lambda ticks: _attend(host, pipe, began, ticks), keep=2)
     hook = {"type": "command", "command": "/bin/cat", "args": [pipe]}
     return {"hooks": {"SessionEnd": [{"matcher": "prompt_input_exit|logout|other", "hooks": [hook]}]}}

@@ -111,7 +111,7 @@ def _run_script(plan: Plan, inner: Plan) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _stage(plan: Plan, record: Record, piped: bytes | None) -> None:
+def _stage(plan: Plan, piped: bytes | None) -> None:
     inner, guest = plan.innermost, _facts(plan)
     host, inside = plan.launch.host, inner.launch.host
     settings = plan.settings
@@ -144,7 +144,7 @@ def _stage(plan: Plan, record: Record, piped: bytes | None) -> None:
 def open_session(plan: Plan, piped: bytes | None = None) -> tuple[Inside, Record]:
     guest = f"{lifecycle.described(plan).backend} {_facts(plan).instance}"
     record = session.register(plan, {}, keep=plan.launch.args.detached, guest=guest)
-    _stage(plan, record, piped)
+    _stage(plan, piped)
     return Inside(plan, piped is not None), record
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from launcher.base import files, paths, process, shapes
 from launcher.base.files import Table
+from launcher.base.terminal import quote
 from launcher.claude import keys, placeholders
 from launcher.claude.settings import rule_path, rule_pattern
 from launcher.model import access, environment, helpers
@@ -32,10 +33,6 @@ except Exception as error:
     status = print("sbx-claude: a helper could not be enclosed:", ascii(error), file=sys.stderr) or 2
 os._exit(status)"""
 LIMITS = "from . import Limits, main\nrun = lambda command: main.run(Limits(**{}), command)\n"
-
-
-def _quote(text: str) -> str:
-    return "'" + text.replace("'", "'\\''") + "'"
 
 
 def limits(plan: Plan, settings: Table) -> Table:
@@ -94,4 +91,4 @@ def session_files(plan: Plan, settings: Table) -> Iterator[tuple[str, str | byte
     yield from ((name, files.peek(f"{ENCLOSURE}/{name}")) for name in files.names(ENCLOSURE) if name.endswith(".py"))
     yield "limits.py", LIMITS.format(ascii(limits(plan, settings)))
     words = {"session": launch.host.session, "python": os.path.realpath(sys.executable), "start": START}
-    yield helpers.PREFIX, SCRIPT.format(runs=runs, **{name: _quote(word) for name, word in words.items()})
+    yield helpers.PREFIX, SCRIPT.format(runs=runs, **{name: quote(word) for name, word in words.items()})

@@ -1,19 +1,17 @@
 """Clean up after sessions that have ended, however they ended."""
 
 import os
-import select
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from launcher.base import files, process
 from launcher.host import jobs
 from launcher.model.launch import SETTINGS
-from launcher.run import traces
+from launcher.run import detached, traces
 from launcher.state import ledger
 from launcher.state.ledger import Record
 
-TICK_SECONDS = 0.2
 GRACE_SECONDS = 7 * 86400  # a folder with a damaged record may still serve a session
 
 _watchers: list[int] = []
@@ -113,28 +111,17 @@ def _is_old(folder: str) -> bool:
     return time.time() - os.path.getmtime(folder) > GRACE_SECONDS
 
 
-def _ticks(pid: int, birth: str) -> Iterator[None]:
-    """Until that process has ended."""
-    ended = []
-    with suppress(OSError):  # an old kernel has no pidfd, which only makes the end less prompt
-        if hasattr(os, "pidfd_open"):
-            ended.append(os.pidfd_open(pid))
-    while process.birth(pid) == birth:
-        yield
-        select.select(ended, [], [], TICK_SECONDS)
-
-
-def _attend(state: str, pid: int, birth: str) -> None:
+def _attend(state: str, pid: int, ticks: Iterator[None]) -> None:
     """While that process lives, hold its session, and keep its placeholders from the host's git."""
     from launcher.run import excludes
 
-    own = [record for record in ledger.records(state) if (record.pid, record.birth) == (pid, birth)]
+    own = [record for record in ledger.records(state) if record.pid == pid and record.running]
     hidden = [excludes.Lines(record) for record in own if record.claims]
     with ExitStack() as stack:
         for record in own:
             with suppress(OSError):
                 stack.callback(os.close, record.hold())
-        for _ in _ticks(pid, birth):
+        for _ in ticks:
             for lines in hidden:
                 if (names := lines.outdated()) is not None:
                     with suppress(OSError), ledger.locked(state):
@@ -144,25 +131,16 @@ def _attend(state: str, pid: int, birth: str) -> None:
             lines.write([])
 
 
-def _fork_watcher(state: str, detach: bool, unsaved: Record | None = None) -> int:
+def _watcher(state: str, unsaved: Record | None = None) -> Callable[[Iterator[None]], None]:
     pid = os.getpid()
-    birth = process.birth(pid) or ""
-    if child := os.fork():
-        return child
-    try:
-        os.setsid()
-        if not detach or os.fork() == 0:
-            os.chdir("/")
-            nowhere = os.open(os.devnull, os.O_RDWR)
-            for descriptor in (0, 1, 2):
-                os.dup2(nowhere, descriptor)
-            os.closerange(3, max(map(int, os.listdir("/dev/fd"))) + 1)
-            _attend(state, pid, birth)
-            tidy(state)
-            if unsaved:
-                remove_traces(unsaved, ledger.records(state))
-    finally:
-        os._exit(0)
+
+    def work(ticks: Iterator[None]) -> None:
+        _attend(state, pid, ticks)
+        tidy(state)
+        if unsaved:
+            remove_traces(unsaved, ledger.records(state))
+
+    return work
 
 
 def watch(state: str, unsaved: Record | None = None) -> None:
@@ -171,14 +149,13 @@ def watch(state: str, unsaved: Record | None = None) -> None:
     `unsaved` is a record that the state folder could not take.
     """
     if not _watchers:
-        with suppress(ChildProcessError):  # whoever started us may ignore SIGCHLD
-            os.waitpid(_fork_watcher(state, True, unsaved), 0)
+        detached.leave(_watcher(state, unsaved))
 
 
 @contextmanager
 def watching(state: str) -> Iterator[None]:
     """One watcher for this process and those it forks, which is dismissed if we live to tidy up ourselves."""
-    _watchers.append(child := _fork_watcher(state, False))
+    _watchers.append(child := detached.fork(_watcher(state)))
     try:
         yield
     finally:

@@ -159,6 +159,17 @@ def test_a_later_hook_is_enclosed_and_says_so_when_it_fails(real):
     real.settings(user=hooks("bash late.sh"))
     screen.until(lambda: screen.bang("true") or real.path("ran").exists())
     assert screen.wait("sbx allow helper late.sh") and real.read("~/work/other/file") == ""
+    assert screen.leave() == 0 and b"late.sh failed with the limits" in screen.raw.rpartition(b"resume this")[2]
+
+
+@pytest.mark.parametrize("command", ["claude", "sbx-claude"])
+def test_a_command_cannot_give_git_another_config(each_build, command):
+    world = each_build
+    world.settings(user={"sandbox": {"enabled": True}})
+    plant = "echo ../evil >.git/commondir; cp .git/commondir seen; git status --short"
+    world.write("plant.sh", plant)
+    world.print("sh plant.sh", command=command)
+    assert world.read("seen") == ("../evil\n" if command == "claude" else ".")
 
 
 def test_a_guard_that_cannot_be_enclosed_blocks(real):

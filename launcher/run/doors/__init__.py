@@ -1,7 +1,7 @@
 """Open a launch's doors. Only a launch that has some imports this."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from shlex import quote
 
 from launcher.base import files, paths, shapes
@@ -60,10 +60,10 @@ def _leave_desk(plan: Plan, secret: str) -> int:
     """Returns its port."""
     import socket
 
-    def attend(wait: Callable[[], None]) -> None:
+    def attend(ticks: Iterator[None]) -> None:
         from launcher.run.doors import desk
 
-        desk.attend(plan, secret, listening, wait)
+        desk.attend(plan, secret, listening, lambda: detached.wait(ticks))
 
     with socket.create_server(("127.0.0.1", 0)) as listening:
         detached.leave(attend, keep=listening.fileno())
