@@ -8,3 +8,10 @@ def shipped(name: str) -> str:
     package = os.path.dirname(os.path.dirname(__file__))
     installed = os.path.join(package, "_data", name)
     return installed if os.path.isdir(installed) else os.path.join(os.path.dirname(package), name)
+
+
+def by_name(path: str) -> str:
+    """A built-in profile by its name, and any other path as it is."""
+    folder, name = os.path.split(path)
+    is_ours = name.endswith(".toml") and folder == shipped("profiles")
+    return f"the built-in profile {name.removesuffix('.toml')}" if is_ours else path

@@ -53,3 +53,8 @@ def descriptors(piped_input: bool = False) -> tuple[int, int] | None:
     if screen is not None and os.isatty(0):
         return 0, screen
     return (1, 1) if piped_input and os.isatty(1) else None
+
+
+def quote(text: str) -> str:
+    """As one word of a shell script. `shlex` would cost a launch its imports."""
+    return "'" + text.replace("'", "'\\''") + "'"

@@ -3,6 +3,7 @@
 import os
 
 from launcher.base import paths
+from launcher.base.data import by_name
 from launcher.base.files import Table
 from launcher.base.lean_typing import NamedTuple
 from launcher.claude import arguments, cli, keys, variables, versions
@@ -90,7 +91,8 @@ class Launch(NamedTuple):
         return [self._replace(settings=settings) for settings in self.settings.tiers()]
 
     def short(self, path: str) -> str:
-        return paths.shorten(path, self.host.home)
+        """A path as people are shown it."""
+        return paths.shorten(by_name(path), self.host.home)
 
 
 def requested(host: Host, config: Config, user_args: ClaudeArgs) -> Launch:

@@ -17,7 +17,7 @@ RULES: tuple[Rule, ...] = (
     variables.key_visible, variables.secrets_passed, variables.secrets_kept,
     grants.granted_paths, grants.reopened_stores, grants.denial_undone, grants.stores_visible,
     helpers.helper_open, helpers.prefix_taken, helpers.preloaded, helpers.file_tools_open, prompts.elsewhere,
-    *doors.RULES,
+    doors.ports, doors.tokens, doors.signing, doors.localhost_on_linux, doors.gh_in_keychain,
     notes.version, notes.rejected_files, notes.unknown_keys, notes.newer_keys, notes.ignored_keys,
     notes.overridden_keys, notes.own_login, notes.untrusted_repository, notes.project_runs_later, notes.store_replaced,
 )  # fmt: skip

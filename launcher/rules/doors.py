@@ -86,6 +86,3 @@ def gh_in_keychain(launch: Launch) -> Iterator[Finding]:
             message = "On macOS gh keeps its token in the Keychain, which `reopen` leaves closed"
             fix = f"Remove it, and run `{ALLOW} github`."
             yield Finding("token-needed", "note", message, fix, source.file, "reopen", say=("gh", source.file))
-
-
-RULES = (ports, tokens, signing, localhost_on_linux, gh_in_keychain)

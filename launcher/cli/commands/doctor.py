@@ -3,7 +3,7 @@
 from argparse import Namespace
 from collections.abc import Iterator
 
-from launcher.base import terminal
+from launcher.base import data, terminal
 from launcher.base.errors import BadConfig, Failure
 from launcher.base.files import Table
 from launcher.base.masking import masked
@@ -42,7 +42,8 @@ def checks(plan: Plan) -> Iterator[Check]:
 def _show(found: list[Check]) -> None:
     width = max(len(check.id) for check in found)
     for check in found:
-        status, source = check.status.upper().replace("PASS", "pass"), ": ".join(filter(None, (check.file, check.key)))
+        status = check.status.upper().replace("PASS", "pass")
+        source = ": ".join(filter(None, (data.by_name(check.file), check.key)))
         terminal.show(f"{status}  {check.id:<{width}}  {check.message}")
         for label, detail in (("in: ", source), ("fix:", check.fix)):
             if detail and check.status != "pass":
