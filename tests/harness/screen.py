@@ -21,13 +21,18 @@ class Screen:
         self.world = world
         self.raw = b""
         self._screen = pyte.Screen(160, 60)
+        self._lines = [""] * 60
         self._stream = pyte.ByteStream(self._screen)
         self.child = pexpect.spawn(argv[0], argv[1:], dimensions=(60, 160))
         self.child.delaybeforesend = None
 
     @property
     def text(self):
-        return "\n".join(line.rstrip() for line in self._screen.display if line.strip())
+        """pyte's own `display` measures every cell anew, which took more time than the programs under test."""
+        while self._screen.dirty:
+            cells = self._screen.buffer[row := self._screen.dirty.pop()]
+            self._lines[row] = "".join([cells[column].data for column in range(max(cells, default=-1) + 1)]).rstrip()
+        return "\n".join(filter(None, self._lines))
 
     def _read(self):
         try:
@@ -82,7 +87,7 @@ class Screen:
         self.pause(0.15)
         self.send("\r")
 
-    def _output(self, marked, seconds):
+    def output(self, marked, seconds=PATIENCE):
         def heard():
             if "Do you want to proceed" in self.text:
                 self.pause(0.5)
@@ -99,7 +104,7 @@ class Screen:
         """Run a script at `!`. Returns its output, and fails if it does."""
         command, marked = self.world.script(script)
         self.type(command, bang=True)
-        output, status = self._output(marked, seconds)
+        output, status = self.output(marked, seconds)
         assert status == 0, output
         return output
 
@@ -109,7 +114,7 @@ class Screen:
         word = "please-" + os.urandom(4).hex()
         self.world.stub.calls[word] = command
         self.type(word)
-        return self._output(marked, seconds)[0]
+        return self.output(marked, seconds)[0]
 
     def leave(self):
         self.type("/exit")

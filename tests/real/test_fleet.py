@@ -8,7 +8,7 @@ import tomli
 
 from tests.conftest import need
 from tests.harness import docs, tools
-from tests.harness.probe import CONTAINED, EVERYTHING, reached
+from tests.harness.probe import CONTAINED, EVERYTHING, probe_script, reached
 from tests.harness.world import BIN, HOME, MANAGED, POLICY, PROJECT, SETTINGS
 
 SECOND = "/home/second"
@@ -188,7 +188,16 @@ def refuse(world):
     world.settings(managed={"sandbox": {"enabled": False}})
     assert planned()["action"] == "refuse"
     world.path(MANAGED).unlink()
-    # "Apart from exceptions that an administrator has declared", and the kinds that `grants` leaves to users.
+    # "Hooks and MCP servers that are seen to run the project's code get the same limits."
+    probe, judge = probe_script(world, **team)
+    world.write("hook.sh", f"(\n{probe}\n) >hook.out 2>&1")
+    hook = {"type": "command", "command": "bash hook.sh"}
+    world.settings(project={"hooks": {"SessionStart": [{"hooks": [hook]}]}})
+    assert world.run(LAUNCHER, "-p", "hello").returncode == 0 and judge(world.read("hook.out")) == CONTAINED
+    world.settings(project={"hooks": {"SessionStart": [{"hooks": [{**hook, "command": "./hook.sh", "args": []}]}]}})
+    assert "hook.sh" in refusal()
+    world.path(SETTINGS["project"]).unlink()
+    # "Apart from exceptions that an administrator has declared or permitted."
     world.write("/etc/sbx-claude/profiles/deploy.toml", 'reopen = ["ssh"]')
     world.profile("mine", 'settings.sandbox.network.allowedDomains = ["docs.example.com"]')
     assert [planned("--profile", name)["action"] for name in ("deploy", "mine")] == ["start", "start"]
