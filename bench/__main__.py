@@ -13,7 +13,7 @@ from pathlib import Path
 from bench.relay import relay
 from tests.harness import engines, tools
 from tests.harness.screen import PROMPT
-from tests.harness.world import BIN, UID, World, become_root
+from tests.harness.world import BIN, STATE, UID, World, become_root
 
 SRT = ("@anthropic-ai/sandbox-runtime", "0.0.84")
 EXITS_AT_ONCE = f'#!/bin/sh\n[ "$1" != --version ] || echo "{tools.NEWEST} (Claude Code)"\n'
@@ -131,6 +131,43 @@ def prompt(world):
     beside_the_first(f"Claude Code {tools.NEWEST} to its prompt", {k: v[1:] for k, v in samples.items()}, added)
 
 
+def to_start(screen):
+    """From Enter at `!` until the command runs."""
+    command, marked = screen.world.script("echo $EPOCHREALTIME")
+    screen.type(command, bang=True)
+    began = time.time()
+    return float(screen.output(marked)[0]) - began
+
+
+def command(world):
+    world.install()
+    rows = []
+    for entries in (30, 100, 1000):
+        world.sh(f"cd; mkdir -p folder-{{1..{entries * 7 // 10}}} .tool-{{1..{entries * 3 // 10}}}")
+        rows.append([str(entries)])
+        for route in ("scrub", "background"):
+            for home in ("open", "guarded"):
+                world.profile("timed", f'route = "{route}"\nhome = "{home}"')
+                screen = world.session("--profile", "timed")
+                rows[-1].append(spread([to_start(screen) for _ in range(10)][1:])[0])
+                screen.leave()
+    table(["Entries", "`scrub`, open", "`scrub`, guarded", "`background`, open", "`background`, guarded"], rows)
+
+
+def wrapper(world):
+    world.install()
+    world.write("hook.sh", "#!/bin/sh\n", 0o755)
+    world.session("--profile", "background")
+    prefix, typed = f"{STATE}/sessions/{world.sessions()[0].name}/prefix", "true && pwd -P >| /dev/null"
+    commands = {
+        "`bash -c`": ["bash", "-c", typed],
+        "A command": [prefix, typed],
+        "A helper that is left outside": [prefix, "true"],
+        "An enclosed helper": [prefix, "./hook.sh"],
+    }
+    beside_the_first("Through the shell prefix", seconds(timed(world, commands, 60)), added)
+
+
 def verify(world):
     world.install()
     commands = {f"`{route}`": ["sbx-claude", "sbx", "verify", "--profile", route] for route in ("scrub", "background")}
@@ -157,7 +194,7 @@ def vm(world):
     beside_the_first("Onto a guest's `claude` that exits at once", seconds(timed(world, commands, 15)), added)
 
 
-PARTS = {part.__name__: part for part in (launch, scale, prompt, relay, verify, vm)}
+PARTS = {part.__name__: part for part in (launch, scale, prompt, command, wrapper, relay, verify, vm)}
 
 if sys.platform != "linux" or not shutil.which("bwrap") or not PARTS.keys() >= set(sys.argv[1:]):
     sys.exit(f"The benchmark needs Linux and bubblewrap. Its parts are {', '.join(PARTS)}.")
