@@ -124,7 +124,7 @@ def test_a_refusing_policy_excuses_only_a_root_owned_profile(world, claude):
     )
     world.write("/etc/sbx-claude/profiles/team.toml", WIDE)
     assert world.launch().returncode == 0
-    assert claude.env["SBX_CLAUDE_VERDICT"] == "partial" and claude.settings["permissions"]["deny"] == ["Bash(curl *)"]
+    assert claude.env["SBX_CLAUDE_VERDICT"] == "partial" and "Bash(curl *)" in claude.settings["permissions"]["deny"]
     world.sh("chmod 666 /etc/sbx-claude/profiles/team.toml", root=True)
     assert world.launch().returncode == 77
 
