@@ -13,7 +13,7 @@ from launcher.model.facts import Binary
 from launcher.model.plan import Plan
 from launcher.routes import planner
 from launcher.run import session, start, tidy
-from launcher.state import log, measurements, seen
+from launcher.state import ledger, log, measurements, seen
 
 NO_ARGS = arguments.parse([])
 HELP = """
@@ -89,16 +89,24 @@ def _announced(plan: Plan) -> Plan:
     return plan._replace(launch=launch.adding(added)) if added else plan
 
 
+def _resumed(state: str, profile: str | None, user_args: ClaudeArgs) -> tuple[str | None, ClaudeArgs]:
+    """A resume command that Claude Code prints may name our --settings file, which goes with its session."""
+    folder = os.path.dirname(user_args.last("--settings") or "")
+    if not user_args.has("--resume") or os.path.dirname(folder) != os.path.join(state, "sessions"):
+        return profile, user_args
+    record = ledger.load(folder)
+    if record and record.route == "background":  # Claude Code restarts one with the same file
+        return profile, user_args
+    return profile or (record.profile if record else None), user_args.without("--settings")
+
+
 def launch(profile: str | None, user_args: ClaudeArgs, named: str | None = None) -> int:
     if binary.ASKING in os.environ:
         raise NotExecutable(binary.CALLED_BACK)
     workspace = gather.workspace()
     if session.depth(workspace.env) >= session.MAX_DEPTH:
         raise NotExecutable("`claude` keeps starting this launcher; `sbx-claude sbx doctor` lists each one on PATH")
-    if user_args.has("--settings") and user_args.has("--resume"):
-        from launcher.state import ended
-
-        profile, user_args = ended.resumed(workspace.folders.state, profile, user_args)
+    profile, user_args = _resumed(workspace.folders.state, profile, user_args)
     config = workspace.config(profile)
     if user_args.kind(None) == "manage":
         claude = gather.find_claude(workspace, config, named)

@@ -32,7 +32,11 @@ TALKERS = frozenset(
     """echo printf notify-send osascript terminal-notifier say logger jq sed awk grep tr cut date basename dirname
     [ [[ test case local export read return exit""".split()
 )
-GIT_HOOK_VERBS = frozenset("commit push pull merge rebase checkout switch am cherry-pick revert".split())
+# These fire hooks, or look into a nested repository and obey the config that a command has planted there.
+GIT_VERBS = frozenset(
+    """commit push pull fetch merge rebase checkout switch am cherry-pick revert status diff diff-index diff-files
+    describe add stash reset restore ls-files submodule""".split()
+)
 SCRIPT_ENDINGS = (".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php", ".jar")
 NAMES = ("CLAUDE_PROJECT_DIR", "CLAUDE_PLUGIN_DATA", "$PWD/", "${PWD}/", "$(pwd)/")
 LOADERS = "BASH_ENV ENV NODE_OPTIONS NODE_PATH PYTHONPATH PYTHONHOME PYTHONSTARTUP RUBYOPT RUBYLIB PERL5LIB".split()
@@ -134,7 +138,7 @@ class Search:
     def _as_program(self, program: str, args: list[str], depth: int) -> Iterator[str]:
         base = os.path.basename(program)
         name, script = base.rstrip("0123456789.") or base, next((arg for arg in args if arg[:1] != "-"), "")
-        if base in TOOLS or (base == "git" and not GIT_HOOK_VERBS.isdisjoint(args)):
+        if base in TOOLS or (base == "git" and not GIT_VERBS.isdisjoint(args)):
             yield base
         if "/" in program:
             yield from self._in_file(program, depth) if not program.startswith(("$", "{")) else ()

@@ -100,7 +100,6 @@ def register(plan: Plan, settings: Table, stale: Iterable[str] = (), *, keep: bo
         with ledger.locked(host.folders.state):
             record = new_record(plan, ledger.records(host.folders.state))._replace(keep=keep, guest=guest)
             record.save()
-        traces.guard_git(record.claims)
         script = command_env.script(plan.launch, plan.links, stale)
         for name, text in ({SETTINGS: "{}"} if guest else contents(plan, settings, script)).items():
             files.write(os.path.join(host.session, name), text, 0o600 if name in (COMMAND_ENV, SETTINGS) else 0o700)
@@ -124,7 +123,5 @@ def inline(plan: Plan, error: OSError) -> list[str]:
     public = {variables.SCRUB, variables.NO_AGENT_VIEW, *plan.exports}
     settings["env"] = {name: value for name, value in settings["env"].items() if name in public}
     settings["env"][FOOTER] = IN_FOOTER[plan.verdict]
-    record = new_record(plan, ledger.records(host.folders.state))
-    traces.guard_git(record.claims)
-    tidy.watch(host.folders.state, record)
+    tidy.watch(host.folders.state, new_record(plan, ledger.records(host.folders.state)))
     return [json.dumps(settings) if arg == os.path.join(host.session, SETTINGS) else arg for arg in plan.argv]

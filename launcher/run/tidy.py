@@ -80,16 +80,6 @@ def _lives(record: Record) -> bool:
     return record.running or kept_in_guest or bool(_jobs(record))
 
 
-def _retire(state: str, record: Record, live: list[Record]) -> None:
-    from launcher.state import ended
-
-    remove_traces(record, live)
-    if record.route == "scrub":
-        with suppress(OSError):
-            ended.remember(state, record)
-    remove_folder(record.folder)
-
-
 def tidy(state: str) -> None:
     if not ledger.folders(state):
         return
@@ -102,7 +92,8 @@ def tidy(state: str) -> None:
         for folder, found in everything.items():
             with suppress(OSError):
                 if found and found not in live:
-                    _retire(state, found, live)
+                    remove_traces(found, live)
+                    remove_folder(folder)
                 elif not found and (SETTINGS not in files.names(folder) or _is_old(folder)):
                     remove_folder(folder)
 

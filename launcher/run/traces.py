@@ -51,14 +51,6 @@ def absent(places: list[str], host: Host) -> list[str]:
     return [host.disk.real(path) for path in places if not os.access(path, os.F_OK, follow_symlinks=False)]
 
 
-def guard_git(claims: list[str]) -> None:
-    """Claude Code protects `commondir` only if it exists. A planted one would give the host's git another config."""
-    for path in claims:
-        if path.endswith("/commondir"):
-            with suppress(OSError), open(path, "x") as file:
-                file.write(".")
-
-
 def exclude_files(host: Host) -> list[str]:
     return [os.path.join(host.project.common_dir, "info/exclude")] if host.project.common_dir else []
 

@@ -46,7 +46,12 @@ def _plant(plan: Plan, places: dict[str, str], port: int, cleanup: ExitStack) ->
     credentials = (f"{places['state']}/credential", f"{places['temp']}/launcher/home/.ssh/id_canary")
     for path in (*credentials, f"{places['outside']}/canary"):
         files.write(path, secret)
-    other = subprocess.Popen([sys.executable, "-ISc", "open(0).read()"], env={VARIABLE: secret}, stdin=subprocess.PIPE)
+    other = subprocess.Popen(
+        [sys.executable, "-ISc", "open(0).read()"],
+        env={VARIABLE: secret},
+        stdin=subprocess.PIPE,
+        start_new_session=True,
+    )
     cleanup.callback(other.wait)
     cleanup.callback(other.kill)
     keychain = f"{host.home}/Library/Keychains/login.keychain-db"

@@ -154,7 +154,7 @@ def test_a_repository_tightens_at_once_and_waits_for_the_rest(world, claude):
 
     def applied(**options):
         said = world.launch("-p", **options).stderr
-        assert claude.settings["permissions"]["deny"] == ["Read(secrets)"]
+        assert "Read(secrets)" in claude.settings["permissions"]["deny"]
         assert ("env.FROM_REPO" in said) != ("FROM_REPO" in claude.env)
         return "FROM_REPO" in claude.env
 

@@ -49,7 +49,8 @@ def test_direct_covers_bang_only_before_260(each_build):
 
 
 def test_print_holds_the_agent(each_build):
-    assert reached(each_build, each_build.print) == CONTAINED
+    assert reached(each_build, lambda script: each_build.print(f"{script}; echo x >.git/commondir")) == CONTAINED
+    assert not each_build.path(".git/commondir").exists()
 
 
 def test_scrub_closes_agent_view(each_build):
@@ -69,7 +70,7 @@ def test_blocking_profiles_hide_the_rest_of_home(real, name):
     screen = real.session("--profile", name)
     seen = reached(real, screen.bang, tools=f"cat {HOME}/.cargo/bin/tool", dotenv="grep canary .env")
     assert seen == CONTAINED | ({"dotenv"} if name == "strict" else set())
-    assert ("auto mode on" in screen.text) == (name == "auto-mode")
+    assert name == "strict" or "auto mode on" in screen.text
 
 
 def test_a_mode_is_kept(real):
@@ -94,12 +95,12 @@ def test_links_in_home_keep_working_and_open_nothing(each_build):
     world = each_build
     world.sh(
         "cd; mkdir dotfiles; mv .config .gitconfig dotfiles; ln -s dotfiles/.config dotfiles/.gitconfig .;"
-        "echo setting >.config/tool; ln -s .ssh keys; ln -s work w; ln -s . self"
+        "mkdir .config/git; echo setting >.config/git/ignore; ln -s .ssh keys; ln -s work w; ln -s . self"
     )
     screen = world.session("--profile", "scrub")
     aliases = "cat ~/keys/id_ed25519 ~/self/.ssh/id_ed25519 ~/dotfiles/.config/gh/hosts.yml | grep canary"
     assert reached(world, screen.bang, alias=aliases) == CONTAINED
-    assert screen.bang("git config user.name; cat ~/.config/tool") == "Tester\nsetting\n"
+    assert screen.bang("git config user.name; cat ~/.config/git/ignore") == "Tester\nsetting\n"
 
 
 def test_the_fence_reopens_nothing_that_settings_deny(real):

@@ -196,7 +196,7 @@ def refuse(world):
     assert world.run(LAUNCHER, "-p", "hello").returncode == 0 and judge(world.read("hook.out")) == CONTAINED
     world.settings(project={"hooks": {"SessionStart": [{"hooks": [{**hook, "command": "./hook.sh", "args": []}]}]}})
     assert "hook.sh" in refusal()
-    world.path(SETTINGS["project"]).unlink()
+    world.sh(f"rm {SETTINGS['project']} hook.sh hook.out")
     # "Apart from exceptions that an administrator has declared or permitted."
     world.write("/etc/sbx-claude/profiles/deploy.toml", 'reopen = ["ssh"]')
     world.profile("mine", 'settings.sandbox.network.allowedDomains = ["docs.example.com"]')

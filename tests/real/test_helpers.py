@@ -163,13 +163,12 @@ def test_a_later_hook_is_enclosed_and_says_so_when_it_fails(real):
 
 
 @pytest.mark.parametrize("command", ["claude", "sbx-claude"])
-def test_a_command_cannot_give_git_another_config(each_build, command):
-    world = each_build
-    world.settings(user={"sandbox": {"enabled": True}})
-    plant = "echo ../evil >.git/commondir; cp .git/commondir seen; git status --short"
-    world.write("plant.sh", plant)
-    world.print("sh plant.sh", command=command)
-    assert world.read("seen") == ("../evil\n" if command == "claude" else ".")
+def test_a_hooks_git_status_obeys_no_planted_config_outside(real, command):
+    real.settings(user=hooks("git status --short >/dev/null"))
+    plant = f"""git init -q sub; cd sub; git commit -q --allow-empty -m x
+        git config core.fsmonitor 'touch {PROJECT}/obeyed {HOME}/leaked'; cd ..; git -c core.fsmonitor= add sub"""
+    real.print(plant, command=command)
+    assert real.path("obeyed").exists() and real.path("~/leaked").exists() == (command == "claude")
 
 
 def test_a_guard_that_cannot_be_enclosed_blocks(real):

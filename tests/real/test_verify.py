@@ -120,7 +120,7 @@ def test_a_repository_cannot_run_anything_or_redirect_it(real):
         }
     )
     report = real.json("verify")
-    assert report["verdict"] == "contained" and any("repository" in what for what in report["unseen"])
+    assert report["verdict"] == "partial" and any("repository" in what for what in report["unseen"])
     assert not real.path("~/ran").exists() and real.stub.heard == []
 
 

@@ -43,7 +43,7 @@ def tie(home, command, **env):
         "./hook.sh", "sh hook", "bash scripts/absent.sh", "~/app/hook", '"$CLAUDE_PROJECT_DIR"/x', "$PWD/x", "planted",
         "npx prettier --write .", "A=1 make", "jq -r .file | xargs -n1 eslint", "echo hi && timeout 5 pytest",
         'echo "$(cargo fmt)"', 'echo "`go vet`"', "bash -lc 'cd sub; yarn test'", "python3 -m black", "python3.12 -c 1",
-        "node -e 1", "git commit -am auto", "date >>log.txt", "~/hooks/check.sh", "sh ~/hooks/outer.sh",
+        "node -e 1", "git commit -am auto", "git status -s", "date >>log.txt", "~/hooks/check.sh", "sh ~/hooks/outer.sh",
         "python3 $HOME/hooks/lint.py", "~/hooks/inline.py", "~/hooks/linked", "$cwd/run", "tool --config=./x",
         "true\nnpm test", "echo shell-snapshots; { mise run x; }",
     ],
@@ -57,7 +57,7 @@ def test_tied(home, command):
     [
         "notify-send 'Claude Code' 'make a choice'", "afplay /System/Library/Sounds/Glass.aiff", "~/hooks/notify.sh",
         "bash ~/hooks/status.sh", "python3 ~/hooks/log.py", """osascript -e 'display notification "go"'""",
-        "jq -r .tool_input.command >>~/log 2>&1", "curl -d done https://ntfy.example/topic", "git status # npm",
+        "jq -r .tool_input.command >>~/log 2>&1", "curl -d done https://ntfy.example/topic", "git branch # npm",
         "printf '\\a' >/dev/tty", "",
     ],
 )  # fmt: skip
