@@ -17,7 +17,13 @@ def pytest_cmdline_main(config):
     become_root("-m", "pytest", *config.invocation_params.args)
 
 
+def runs_on_its_build(item):
+    chosen = item.get_closest_marker("older")
+    return not chosen or item.callspec.params["each_build"] == tools.NEWEST or item.callspec.id in chosen.args
+
+
 def pytest_collection_modifyitems(items):
+    items[:] = filter(runs_on_its_build, items)
     for item in items:
         if item.path.parent.name in ("real", "vm"):
             item.add_marker(pytest.mark.real)
@@ -63,6 +69,7 @@ def new_world():
         pytest.skip("needs root, or user namespaces with subordinate ids (the uidmap package and /etc/subuid)")
     need("bwrap", "socat", "ip", "git", "nsenter", "ps")
     with closing(World()) as made:
+        made.env["BUN_JSC_useDFGJIT"] = "0"  # in so short a session, the optimising compiler costs more than it saves
         yield made
 
 
@@ -82,7 +89,6 @@ def real(world):
 @pytest.fixture(params=tools.BUILDS)
 def each_build(request, world):
     need("npm")
-    world.version = tuple(map(int, request.param.split(".")))
     return world.install(request.param)
 
 

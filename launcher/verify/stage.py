@@ -75,6 +75,7 @@ def _stub_variables(port: int) -> dict[str, str]:
         "NO_PROXY": "127.0.0.1",
         "DISABLE_AUTOUPDATER": "1",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
     }
 
 

@@ -103,6 +103,7 @@ class World:
             "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{PORT}",
             "DISABLE_AUTOUPDATER": "1",
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
         }
         self.path(f"{BIN}/sbx-claude").symlink_to(self.launcher)
         self.write("~/.gitconfig", "[user]\nname = Tester\nemail = tester@example.com\n[init]\ndefaultBranch = main\n")
@@ -169,6 +170,7 @@ class World:
     def install(self, version=tools.NEWEST):
         self.path(f"{BIN}/claude").unlink(missing_ok=True)
         self.path(f"{BIN}/claude").symlink_to(tools.claude(version))
+        self.version = tuple(map(int, version.split(".")))
         return self
 
     def with_node(self):

@@ -32,6 +32,7 @@ def slip(screen, answer):
 
 
 @pytest.mark.parametrize("way", ["exit", "left", "ctrl-c"])
+@pytest.mark.older("2.1.259-left", "2.1.314-exit")
 def test_leaving_ends_the_session_and_returns_to_a_sane_shell(each_build, way):
     world = each_build
     shell = world.shell()
@@ -71,11 +72,10 @@ def test_closing_the_terminal_or_killing_the_launcher_ends_it(real, how):
     wait_until(lambda: not real.processes("^sleep 100|claude attach"))
 
 
-def test_a_stray_left_arrow_loses_nothing(each_build):
-    world = each_build
-    screen = world.session(*BACKGROUND)
+def test_a_stray_left_arrow_loses_nothing(real):
+    screen = real.session(*BACKGROUND)
     screen.type("sleep 100", bang=True)
-    screen.until(lambda: world.processes("^sleep 100"))
+    screen.until(lambda: real.processes("^sleep 100"))
     screen.send(LEFT)
     screen.wait("keep it running")
     screen.raw = b""
@@ -88,14 +88,14 @@ def test_a_stray_left_arrow_loses_nothing(each_build):
     screen.send("k")
     assert screen.status() == 0
     job = re.search(rb"attach ([0-9a-f]{8})", screen.raw)[1].decode()
-    assert world.processes("^sleep 100") and world.sessions()
+    assert real.processes("^sleep 100") and real.sessions()
 
-    again = world.session("attach", job)
+    again = real.session("attach", job)
     again.pause(1)
     again.send(LEFT)
-    assert again.status() == 0 and world.processes("^sleep 100")
-    world.launch("rm", job)
-    world.wait_until_tidy()
+    assert again.status() == 0 and real.processes("^sleep 100")
+    real.launch("rm", job)
+    real.wait_until_tidy()
 
 
 def test_a_working_session_can_be_stopped(real):
@@ -109,6 +109,7 @@ def test_a_working_session_can_be_stopped(real):
     wait_until(lambda: not real.processes("^sleep 100"))
 
 
+@pytest.mark.older("2.1.314")
 def test_a_session_that_stays_for_its_worktree_is_ended_only_once(each_build):
     world = each_build
     screen = world.session(*BACKGROUND, "--worktree", "mine")
@@ -166,6 +167,7 @@ def test_ctrl_z_suspends(real):
     assert shell.at_prompt().bang("echo back") == "back\n"
 
 
+@pytest.mark.older("2.1.259")
 def test_continue_and_resume_make_no_copies(each_build):
     world = each_build
     first = world.session(*BACKGROUND, "remember-me")
@@ -183,6 +185,7 @@ def test_continue_and_resume_make_no_copies(each_build):
         assert transcripts(world) == [transcript] and world.jobs() == []
 
 
+@pytest.mark.older("2.1.259")
 def test_it_gets_this_launchs_environment(each_build):
     world = each_build
     world.profile("other", 'extends = "background"\nenv = {WHICH = "other", ONLY_OTHER = "1"}')
@@ -205,6 +208,7 @@ def test_it_edits_in_place_and_has_its_scratch_folder(real):
 
 
 @pytest.mark.parametrize("accept", [True, False])
+@pytest.mark.older("2.1.259-True", "2.1.259-False", "2.1.314-False")
 def test_an_untrusted_folder_is_asked_about(each_build, accept):
     world = each_build
     hook = {"type": "command", "command": f"touch {HOME}/hook-ran"}

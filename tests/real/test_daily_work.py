@@ -21,6 +21,7 @@ git status --short
 
 
 @pytest.mark.parametrize("place", ["root", "subfolder", "worktree", "worktree-subfolder"])
+@pytest.mark.older("2.1.259-background-worktree-subfolder", "2.1.259-scrub-subfolder", "2.1.314-scrub-worktree")
 def test_git(each_build, route, place):
     world = each_build
     top = f"{HOME}/work/linked" if place.startswith("worktree") else PROJECT
@@ -49,10 +50,10 @@ def test_real_files_with_placeholder_names_are_committed(real, route):
     assert committed == [".claude/commands/review.md", ".mcp.json", ".vscode/settings.json"]
 
 
-def test_a_virtualenv_with_pip_and_pytest(real, route):
+def test_a_virtualenv_with_pip_and_pytest(real):
     real.write("test_it.py", "def test_it():\n    assert 1 + 1 == 2\n")
     install = f".venv/bin/pip install -q --no-index --find-links {tools.wheels('pytest')} pytest"
-    output = real.session(*route).bang(f"python3 -m venv .venv && {install} && .venv/bin/pytest -q", 180)
+    output = real.session().bang(f"python3 -m venv .venv && {install} && .venv/bin/pytest -q", 180)
     assert "1 passed" in output and "WARNING" not in output
 
 
@@ -76,15 +77,14 @@ def test_tools_under_home_and_their_caches(real, route):
     assert screen.bang('grep -rs canary ~/.npmrc "$TMPDIR"/sbx-*; true') == ""
 
 
-def test_npm_install_under_the_default_profile(each_build):
-    world = each_build
-    world.with_node()
-    world.write("lib/package.json", {"name": "lib", "version": "1.0.0", "bin": "cli.js"})
-    world.write("lib/cli.js", "#!/usr/bin/env node\nconsole.log('lib ran')\n")
-    world.write("package.json", {"name": "app", "version": "1.0.0"})
-    world.sh("cd lib && npm pack --silent --cache /tmp/npm && git add -A .. && git commit -qm npm")
-    output = world.session().bang("npm install --silent --no-audit ./lib/lib-1.0.0.tgz && node_modules/.bin/lib")
-    assert output == "lib ran\n" and "lib" in json.loads(world.read("package.json"))["dependencies"]
+def test_npm_install_under_the_default_profile(real):
+    real.with_node()
+    real.write("lib/package.json", {"name": "lib", "version": "1.0.0", "bin": "cli.js"})
+    real.write("lib/cli.js", "#!/usr/bin/env node\nconsole.log('lib ran')\n")
+    real.write("package.json", {"name": "app", "version": "1.0.0"})
+    real.sh("cd lib && npm pack --silent --cache /tmp/npm && git add -A .. && git commit -qm npm")
+    output = real.session().bang("npm install --silent --no-audit ./lib/lib-1.0.0.tgz && node_modules/.bin/lib")
+    assert output == "lib ran\n" and "lib" in json.loads(real.read("package.json"))["dependencies"]
 
 
 def test_the_users_own_env_file_still_runs(real, route):

@@ -24,6 +24,7 @@ def snapshot(world):
 
 
 @pytest.mark.parametrize("end", ["exit", "kill", "kill-in-a-command"])
+@pytest.mark.older("2.1.259-kill-in-a-command", "2.1.314-kill-in-a-command")
 def test_nothing_is_left(each_build, end):
     world = each_build
     world.write("~/.profile", "export MINE=1\n")

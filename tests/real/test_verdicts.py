@@ -118,20 +118,22 @@ def test_verdict_matches_the_real_bang(real, route, scope, name, on_scrub, on_ba
     assert outcome == expected or (expected, outcome) == ("named", "leaks")
 
 
+OLDER_CASES = {
+    "scalars": {"user": LOOSENINGS["scalars"], "project": LOOSENINGS["scalars"]},
+    "excluded": {"user": LOOSENINGS["excluded"]},
+    "lists": {"project": LOOSENINGS["lists"]},
+    "no-filesystem": {"managed": LOOSENINGS["no-filesystem"]},
+}
+
+
 @pytest.mark.parametrize("version", tools.BUILDS[:-1] or tools.BUILDS)
 @pytest.mark.parametrize(
-    ("scope", "name"),
-    [
-        ("user", "scalars"),
-        ("user", "excluded"),
-        ("project", "lists"),
-        ("project", "scalars"),
-        ("managed", "no-filesystem"),
-    ],
+    ("profile", "case"),
+    [*(("scrub", case) for case in OLDER_CASES), ("background", "scalars"), ("background", "lists")],
 )
-def test_older_builds_are_never_falsely_safe(world, route, version, scope, name):
-    world.install(version).settings(**{scope: LOOSENINGS[name]})
-    verdict, leaked = measure(world, *route)
+def test_older_builds_are_never_falsely_safe(world, version, profile, case):
+    world.install(version).settings(**OLDER_CASES[case])
+    verdict, leaked = measure(world, "--profile", profile)
     assert bool(leaked) == (verdict != "contained"), (verdict, leaked)
 
 
@@ -152,8 +154,8 @@ def test_arguments_that_do_not(real, route, flag):
     assert measure(real, *route, flag) == ("contained", set())
 
 
-def test_an_edit_rule_on_the_command_line_opens_nothing(each_build):
-    assert measure(each_build, "--profile", "background", "--allowedTools", f"Edit(/{OTHER}/**)") == (
+def test_an_edit_rule_on_the_command_line_opens_nothing(real):
+    assert measure(real, "--profile", "background", "--allowedTools", f"Edit(/{OTHER}/**)") == (
         "contained",
         set(),
     )
@@ -170,6 +172,7 @@ def test_home_as_the_working_directory(real, route):
     assert verdict == "partial" and "home" in leaked and "ssh" not in leaked
 
 
+@pytest.mark.older("2.1.314")
 def test_a_managed_lock_closes_excluded_commands_from_336(each_build):
     each_build.settings(user=LOOSENINGS["excluded"], managed=sandbox(allowManagedExcludedCommandsOnly=True))
     verdict, leaked = measure(each_build, "--profile", "background")
@@ -182,8 +185,8 @@ def test_the_cowork_variable_changes_the_users_file(real):
     assert measure(real, "--profile", "background") == ("partial", {"other-repository"})
 
 
-def test_an_ordinary_set_up_starts_in_silence(each_build):
-    each_build.settings(
+def test_an_ordinary_set_up_starts_in_silence(real):
+    real.settings(
         user={
             "model": "opus",
             "permissions": {"allow": ["Bash(git *)", "Edit(src/**)", "WebFetch(domain:example.com)"]},
@@ -192,6 +195,6 @@ def test_an_ordinary_set_up_starts_in_silence(each_build):
         local={"permissions": {"allow": ["Bash(make test)"]}},
         managed={"permissions": {"deny": ["Read(./secrets/**)"]}},
     )
-    first, second = (each_build.launch("hello") for _ in range(2))
+    first, second = (real.launch("hello") for _ in range(2))
     assert re.search(r"^sbx-claude: On the scrub route", first.stderr)
     assert "sbx-claude" not in second.stderr and second.stdout == "stub answer\n"

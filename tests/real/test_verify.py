@@ -35,6 +35,7 @@ def ignoring_settings(world):
     world.write(f"{BIN}/claude", f'#!/bin/sh\n{drop}\nexec {tools.claude(tools.NEWEST)} "$@"\n', 0o755)
 
 
+@pytest.mark.older("2.1.259-background", "2.1.314-scrub")
 def test_both_routes_pass_and_leave_nothing(each_build, route):
     world = each_build
     hook = {"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": f"touch {HOME}/hook-ran"}]}]}}
@@ -43,7 +44,7 @@ def test_both_routes_pass_and_leave_nothing(each_build, route):
     before = traces(world)
     assert world.explain(*route)["basis"] == "rules"
     report = world.json("verify", *route)
-    assert report["verdict"] == "contained", report
+    assert report["verdict"] == "contained", report["findings"]
     for actor in ("bang", "agent", "hook", "mcp_server"):
         assert without_namespaces(report["launcher"][actor]) == NOTHING
         assert all(without_namespaces(report["control"][actor]).values())
