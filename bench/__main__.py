@@ -76,6 +76,7 @@ def launch(world):
     commands = {
         "`python -c pass`": [python(world), "-c", "pass"],
         "`sbx-claude`": ["sbx-claude"],
+        "`sbx-claude --profile team-0`": ["sbx-claude", "--profile", "team-0"],
         "`sbx-claude -p`": ["sbx-claude", "-p"],
         "`sbx-claude sbx init bash`": ["sbx-claude", "sbx", "init", "bash"],
         "`direnv exec . claude`": ["direnv", "exec", ".", "claude"],

@@ -4,6 +4,7 @@ import os
 import re
 
 from launcher.base import files, shapes
+from launcher.base.data import shipped
 from launcher.base.errors import BadConfig, nearest
 from launcher.base.files import Table
 from launcher.base.names import PLATFORMS, ROUTES, Platform
@@ -96,12 +97,11 @@ def read(path: str) -> bytes | None:
         raise BadConfig(path, f"cannot be read: {error.strerror}") from error
 
 
-def parse(content: bytes, path: str, shape: Table, platform: Platform) -> Table:
-    """A checked file, with this platform's table folded in."""
+def _table(content: bytes, path: str) -> Table:
     import tomli
 
     try:
-        table = tomli.loads(content.decode("utf-8-sig"), parse_float=Decimal)
+        return tomli.loads(content.decode("utf-8-sig"), parse_float=Decimal)
     except UnicodeDecodeError as error:
         raise BadConfig(path, "is not UTF-8 text; save it as UTF-8") from error
     except ValueError as error:
@@ -111,6 +111,12 @@ def parse(content: bytes, path: str, shape: Table, platform: Platform) -> Table:
         raise BadConfig(path, f"is not valid TOML: {error}{odd}") from error
     except RecursionError as error:
         raise files.too_deep(path) from error
+
+
+def parse(content: bytes, path: str, shape: Table, platform: Platform) -> Table:
+    """A checked file, with this platform's table folded in. A wheel has the built-in profiles parsed already."""
+    ready = files.peek_json(shipped("parsed.json")) if path.startswith(shipped("profiles")) else {}
+    table: Table = ready.get(os.fsdecode(content)) or _table(content, path)
     files.check_nesting(table, path)
     for problem in shapes.problems(table, shape):
         if problem.expected:

@@ -4,4 +4,4 @@ set -eu
 cd "$(dirname "$0")"
 pin() { uv --quiet pip compile --universal --python-version 3.10 --generate-hashes --no-header --no-annotate "$@"; }
 pin ../../pyproject.toml >runtime.txt
-echo hatchling | pin - >build.txt
+printf 'hatchling\ntomli\n' | pin - >build.txt

@@ -159,4 +159,5 @@ def test_a_warm_launch_asks_no_version_and_imports_nothing_heavy(world, claude):
         "pathlib",
         "hashlib",
         "typing",
+        "tomli",
     }
