@@ -24,7 +24,7 @@ else:
 
         def __new__(cls, *values: Any, **named: Any) -> "NamedTuple":
             rest = cls._fields[len(values) :]
-            values += tuple(named.pop(name) if name in named else cls._field_defaults[name] for name in rest)
+            values += tuple([named.pop(name) if name in named else cls._field_defaults[name] for name in rest])
             if named or len(values) != len(cls._fields):
                 raise TypeError(f"{cls.__name__} has the fields {cls._fields}")
             return tuple.__new__(cls, values)
@@ -33,4 +33,5 @@ else:
             return dict(zip(self._fields, self, strict=True))
 
         def _replace(self, **changes: Any) -> "NamedTuple":
-            return type(self)(**{**self._asdict(), **changes})
+            values = tuple(map(changes.pop, self._fields, self))
+            return type(self)(*values, **changes)

@@ -49,7 +49,8 @@ def expand(path: str, home: str) -> str:
 
 
 def absolute(path: str, home: str, base: str) -> str:
-    return "/" + os.path.normpath(os.path.join(base, expand(path, home))).lstrip("/")
+    path = expand(path, home)
+    return "/" + os.path.normpath(path if path.startswith("/") else f"{base}/{path}").lstrip("/")
 
 
 def shorten(path: str, home: str) -> str:

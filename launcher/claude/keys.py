@@ -1,5 +1,7 @@
 """One row for each key of Claude Code's settings that bears on containment. A `sandbox` key without one is unjudged."""
 
+from functools import cache
+
 from launcher.base.lean_typing import Any, Literal, NamedTuple
 from launcher.base.names import Platform, Promise
 from launcher.claude import versions
@@ -121,6 +123,7 @@ KEYS: dict[str, Key] = {
 }  # fmt: skip
 
 
+@cache
 def listing(*what: Paths) -> list[str]:
     """The keys that list paths to these ends."""
     return [key for key, row in KEYS.items() if row.paths in what]

@@ -27,13 +27,27 @@ def _grant(launch: Launch, access: keys.Paths, path: str, root: str, key: str, l
     return Grant(access, launch.host.disk.real(path), key, layer, is_pattern)
 
 
-def listed(launch: Launch, what: keys.Paths) -> Iterator[tuple[str, str, Layer]]:
+def _listed_in(layer: Layer) -> list[tuple[keys.Paths | None, str, list[str]]]:
+    found = []
+    for key in keys.listing("work", "write", "read", "hide", "protect"):
+        entries, what = shapes.lookup(layer.data, key), keys.KEYS[key].paths
+        if isinstance(entries, list):
+            found.append((what, key, [entry for entry in entries if isinstance(entry, str)]))
+            for entry in (entry for entry in entries if not isinstance(entry, str)):
+                only_writes = what == "hide" and isinstance(entry, dict) and entry.get("access") == "write"
+                found.append(("protect" if only_writes else what, key, entry_paths(entry)))
+    return found
+
+
+def listed(launch: Launch, what: keys.Paths) -> list[tuple[str, str, Layer]]:
     """Each path that settings list to that end, as written, with its key and layer."""
-    for key in keys.listing(what, "hide") if what == "protect" else keys.listing(what):
-        for entry, layer in launch.settings.entries(key):
-            only_writes = isinstance(entry, dict) and entry.get("access") == "write"
-            if ("protect" if only_writes else keys.KEYS[key].paths) == what:
-                yield from ((path, key, layer) for path in entry_paths(entry))
+    return [
+        (path, key, layer)
+        for layer in launch.settings.layers
+        for end, key, found in launch.host.disk.once_for(layer, _listed_in)
+        if end == what and not launch.settings.ignores(layer, key)
+        for path in found
+    ]
 
 
 def _from_edit_rules(launch: Launch, layer: Layer) -> tuple[list[Grant], list[Grant]]:
@@ -46,8 +60,7 @@ def _from_edit_rules(launch: Launch, layer: Layer) -> tuple[list[Grant], list[Gr
     return [grant for grant in found if not paths.within(grant.path, host.project.root)], found
 
 
-def grants(launch: Launch, every_rule: bool = False) -> Iterator[Grant]:
-    """Every path that something other than the route itself opens. Rules about the project add nothing to it."""
+def _grants(launch: Launch, every_rule: bool = False) -> Iterator[Grant]:
     project = launch.host.project
     yield Grant("work", project.root, "working directory")
     if project.outer_git_dir:
@@ -70,6 +83,13 @@ def grants(launch: Launch, every_rule: bool = False) -> Iterator[Grant]:
             yield from every if every_rule else outside
 
 
+def grants(launch: Launch, every_rule: bool = False) -> list[Grant]:
+    """Every path that something other than the route itself opens. Rules about the project add nothing to it."""
+    if every_rule:
+        return list(_grants(launch, every_rule))
+    return launch.host.disk.once_for(launch, lambda launch: list(_grants(launch)))
+
+
 def writable(launch: Launch) -> frozenset[str]:
     return frozenset([launch.host.disk.real(launch.host.temp), *(g.path for g in grants(launch) if g.access != "read")])
 
@@ -90,11 +110,13 @@ def _denied_in(launch: Launch, layer: Layer) -> list[str]:
     return [host.disk.real(path.removesuffix("/**") or "/") for path in spelled]
 
 
-def denials(launch: Launch) -> Iterator[tuple[str, Layer]]:
+def denials(launch: Launch) -> list[tuple[str, Layer]]:
     """The paths and patterns that settings close to reading, made absolute."""
-    for layer in launch.settings.layers:
-        for path in launch.host.disk.once_for(layer, lambda layer: _denied_in(launch, layer)):
-            yield path, layer
+    return [
+        (path, layer)
+        for layer in launch.settings.layers
+        for path in launch.host.disk.once_for(layer, lambda layer: _denied_in(launch, layer))
+    ]
 
 
 def read_denies(launch: Launch) -> frozenset[str]:

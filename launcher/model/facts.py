@@ -1,6 +1,7 @@
 """The facts that a plan is made from. Tests build these by hand, which is how macOS is decided on Linux."""
 
 import os
+import stat
 from collections.abc import Callable, Hashable
 
 from launcher.base.files import Table, peek
@@ -19,6 +20,7 @@ class Disk:
 
     def __init__(self) -> None:
         self._real = {"/": "/"}
+        self._absent: set[str] = set()
         self._kept: dict[Hashable, Any] = {}
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
@@ -30,24 +32,42 @@ class Disk:
 
     def once_for(self, given: V, compute: Callable[[V], T]) -> T:
         """For a function of one value that never changes, such as a layer. It is kept too, so that its id stays its own."""
-        return self.once((compute.__qualname__, id(given)), lambda: (given, compute(given)))[1]
+        if (key := (compute.__qualname__, id(given))) not in self._kept:
+            self._kept[key] = (given, compute(given))
+        found: T = self._kept[key][1]
+        return found
 
     def real(self, path: str) -> str:
         """An absolute path with its links resolved."""
         if path not in self._real:
-            folder, name = os.path.split(path)
-            inside = os.path.join(self.real(folder), name) if name not in ("", ".", "..") else None
-            try:
-                self._real[path] = inside if inside and not os.path.islink(inside) else os.path.realpath(path)
-            except (OSError, ValueError):
-                self._real[path] = path
+            folder, _, name = path.rpartition("/")
+            if name in ("", ".", ".."):
+                self._real[path] = self._resolved(path)
+            else:
+                inside = f"{(folder := self.real(folder or '/')).rstrip('/')}/{name}"
+                self._real[path] = self._resolved(inside) if self._is_link(inside, folder) else inside
         return self._real[path]
 
-    def entries(self, folder: str) -> list[str] | None:
+    def _resolved(self, path: str) -> str:
         try:
-            return self.once(
-                ("entries", folder), lambda: [f"{folder.rstrip('/')}/{n}" for n in sorted(os.listdir(folder))]
-            )
+            return os.path.realpath(path)
+        except (OSError, ValueError):
+            return path
+
+    def _is_link(self, path: str, folder: str) -> bool:
+        """Most paths that a launch asks about do not exist, and neither does their folder."""
+        try:
+            if folder not in self._absent:
+                return stat.S_ISLNK(os.lstat(path).st_mode)
+        except (OSError, ValueError):
+            pass
+        self._absent.add(path)
+        return False
+
+    def entries(self, folder: str) -> list[str] | None:
+        above = folder.rstrip("/") + "/"
+        try:
+            return self.once(("entries", folder), lambda: [above + name for name in sorted(os.listdir(folder))])
         except (OSError, ValueError):
             return None
 

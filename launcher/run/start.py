@@ -37,6 +37,7 @@ def start(plan: Plan) -> int:
         from launcher.run import guest as in_guest
 
         return in_guest.run(plan)
+    env = session.environment(plan)
     if plan.start != "replace":
         from launcher.run import farewell, local
 
@@ -51,4 +52,4 @@ def start(plan: Plan) -> int:
             session.register(plan, plan.settings)
         except OSError as error:
             argv = session.inline(plan, error)
-    become(argv, session.environment(plan))
+    become(argv, env)
