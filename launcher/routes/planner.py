@@ -22,7 +22,7 @@ def _refusal(launch: Launch, route: RouteName) -> str:
     if profile.min_version > (version or ()):
         file = policy.file if policy.min_version == profile.min_version else profile.source_of("min_version").file
         return (
-            f"{file}: min_version needs Claude Code {versions.spell(profile.min_version)}, "
+            f"{launch.short(file)}: min_version needs Claude Code {versions.spell(profile.min_version)}, "
             f"and this is {versions.spell(version)}; run `claude update`"
         )
     if policy.grants is not None:

@@ -104,7 +104,7 @@ def overridden_keys(launch: Launch) -> Iterator[Finding]:
         if value == row.loose and not launch.settings.ignores(layer, key):
             winner, top = launch.settings.winner(key)
             if winner != value and top and top.scope in OURS:
-                message = f"{key} would loosen the sandbox, and {top.file} overrides it"
+                message = f"{key} would loosen the sandbox, and {launch.short(top.file)} overrides it"
                 yield Finding("key-overridden", "note", message, "Set it in a profile if it is needed.").at(layer, key)
 
 

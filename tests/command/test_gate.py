@@ -225,3 +225,11 @@ def test_the_log_has_no_arguments_and_is_bounded(world, claude):
     world.write(f"{STATE}/launches.jsonl", "{}\n" * 349_500, 0o600)
     world.launch()
     assert len(log(world)) == 1 and world.path(f"{STATE}/launches.jsonl.1").exists()
+
+
+def test_a_built_in_profile_is_named_and_not_its_installed_file(world, claude):
+    claude.install("2.1.259")
+    world.settings(user={"sandbox": {"enabled": False}})
+    for command in ("explain", "doctor"):
+        shown = world.launch("sbx", command, "--profile", "strict").stdout
+        assert "the built-in profile strict: " in shown and "_data/profiles" not in shown
