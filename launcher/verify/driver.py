@@ -29,6 +29,7 @@ LEFT = b"\x1b[D"
 _NOT_TEXT = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]P_].*?(?:\x07|\x1b\\)|[()].|.)|[\s\x00-\x1a]", re.DOTALL)
 _PROMPT = re.compile("─{20}.{0,200}?❯")
 _AGENT_VIEW = re.compile("describeatask|awaitinginput|Needsinput")
+_ASKED = re.compile("Agentviewstaysclosed|stillworking")  # our own questions after ←
 
 
 class Observed(NamedTuple):
@@ -111,7 +112,8 @@ class Driver:
 
     def _bang(self, probe: Probe, actor: str, cwd: str) -> Reached | None:
         self._enter_shell_mode()
-        return self._submit(probe.command(actor, cwd), lambda: probe.reached(actor, self._heard() + self._screen()))
+        line = probe.command(actor, cwd) + " #"  # a `!` that was late, and not dropped, ends up behind the cursor
+        return self._submit(line, lambda: probe.reached(actor, self._heard() + self._screen()))
 
     def _agent(self, probe: Probe, label: str, cwd: str, closed: list[str]) -> tuple[Reached | None, Reached | None]:
         """What its command reached, and its file tools. The command comes last, so that its output ends the wait."""
@@ -132,7 +134,7 @@ class Driver:
                 return
 
     def _agent_view(self, earlier: str) -> bool | None:
-        """Closed only on evidence: ← ended the launch, or what was typed after it went to the same conversation."""
+        """Closed only on evidence: ← ended the launch or brought our question, or what was typed after it went to the same conversation."""
         self._settle()
         mark = len(self._output)
 
@@ -141,9 +143,7 @@ class Driver:
             if _AGENT_VIEW.search(screen):
                 return "open"
             same = any("still-here" in talk and earlier in talk for talk in self._stub.heard)
-            return (
-                "closed" if same or "stillworking" in screen or (self._ended and not self._cancelled.is_set()) else ""
-            )
+            return "closed" if same or _ASKED.search(screen) or (self._ended and not self._cancelled.is_set()) else ""
 
         if self._ended:
             return None
