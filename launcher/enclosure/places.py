@@ -64,6 +64,14 @@ def layers(limits: Limits, shown: list[str], writable: list[str]) -> list[tuple[
     return found
 
 
+def make_placeholders(projects: list[str], git_dirs: list[str], writable: list[str]) -> None:
+    needed = [f"{top}/{name}" for top in projects for name in (".claude", ".mcp.json")]
+    needed += [f"{top}/{name}" for top in git_dirs for name in ("hooks", "commondir", "config.worktree")]
+    for path in needed:
+        if within(path, writable) and os.path.realpath(path) == path:
+            _make(path)
+
+
 def _make(path: str) -> None:
     try:
         if (text := PLACEHOLDERS.get(os.path.basename(path))) is None:
@@ -79,11 +87,8 @@ def protected(limits: Limits, mounted: bool) -> Iterator[tuple[str, bool]]:
     """Each path with whether it is writable. Claude Code reads .claude/ live, so no new entry may appear there."""
     projects = [*limits.projects, *(tree for top in limits.projects for tree in entries(f"{top}/.claude/worktrees"))]
     git_dirs = [*limits.git_dirs, *(each for top in limits.git_dirs for each in entries(f"{top}/worktrees"))]
-    needed = [f"{top}/{name}" for top in projects for name in (".claude", ".mcp.json")]
-    needed += [f"{top}/{name}" for top in limits.git_dirs for name in ("hooks", "commondir", "config.worktree")]
-    for path in needed if mounted else ():
-        if within(path, limits.writable) and os.path.realpath(path) == path:
-            _make(path)
+    if mounted:
+        make_placeholders(projects, limits.git_dirs, limits.writable)
     closed = [f"{top}/{name}" for top in projects for name in limits.in_project]
     closed += [f"{top}/{name}" for top in git_dirs for name in limits.in_git]
     closed += [f"{top}/.git" for top in projects if not os.path.isdir(f"{top}/.git")]

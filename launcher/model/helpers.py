@@ -58,6 +58,10 @@ def is_enclosed(launch: Launch, helper: Helper) -> bool:
     return bool(wanted and helper.wrapped and is_wrapped(launch) and not is_listed(launch, helper, "trusted"))
 
 
+def any_enclosed(launch: Launch) -> bool:
+    return any(is_enclosed(launch, helper) for helper in active(launch))
+
+
 def open_ones(launch: Launch) -> list[Helper]:
     """Those that can run the project's code, and are not fully enclosed."""
     tied = (helper for helper in active(launch) if helper.tie)

@@ -89,6 +89,13 @@ def session_files(plan: Plan, settings: Table) -> Iterator[tuple[str, str | byte
 
         runs = behind(own)
     yield from ((name, files.peek(f"{ENCLOSURE}/{name}")) for name in files.names(ENCLOSURE) if name.endswith(".py"))
-    yield "limits.py", LIMITS.format(ascii(limits(plan, settings)))
+    given = limits(plan, settings)
+    if launch.host.platform == "linux" and helpers.any_enclosed(launch):
+        from launcher.enclosure.places import make_placeholders
+
+        # One that appears during a command Claude Code removes afterwards, and the helper's mount would go with it.
+        git_dirs = [] if launch.args.has("--worktree") else given["git_dirs"]  # `commondir` can keep it from making one
+        make_placeholders(given["projects"], git_dirs, given["writable"])
+    yield "limits.py", LIMITS.format(ascii(given))
     words = {"session": launch.host.session, "python": os.path.realpath(sys.executable), "start": START}
     yield helpers.PREFIX, SCRIPT.format(runs=runs, **{name: quote(word) for name, word in words.items()})

@@ -116,8 +116,7 @@ def inline(plan: Plan, error: OSError) -> list[str]:
     # What people wrote may hold secrets anywhere but in these keys.
     written = (layer.data for layer in plan.launch.settings.layers if layer.scope in ("flag", "profile", "policy"))
     problem = f"cannot write in {host.folders.state}: {error.strerror}"
-    enclosed = any(helpers.is_enclosed(plan.launch, helper) for helper in helpers.active(plan.launch))
-    if enclosed or any(set(data) - {"sandbox", "permissions", "model"} for data in written):
+    if helpers.any_enclosed(plan.launch) or any(set(data) - {"sandbox", "permissions", "model"} for data in written):
         raise Unavailable(f"{problem}. Free some space, or point XDG_STATE_HOME at a writable folder") from error
     terminal.say(f"{problem}; going on without it, and with no enclosure for hooks that are added later")
     public = {variables.SCRUB, variables.NO_AGENT_VIEW, *plan.exports}

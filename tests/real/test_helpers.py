@@ -172,6 +172,20 @@ def test_a_hooks_git_status_obeys_no_planted_config_outside(real, command):
     assert real.path("obeyed").exists() and real.path("~/leaked").exists() == (command == "claude")
 
 
+def test_a_helper_that_starts_during_a_command_stays_enclosed_after_it(real):
+    plant = "touch .git/commondir .mcp.json; mkdir -p .claude; touch .claude/settings.local.json"
+    real.write("late.sh", f"touch started; until [ -e go ]; do sleep 0.1; done; ({plant}) 2>&1 | wc -l >refused")
+    real.settings(user=hooks("sh late.sh", "ConfigChange"))
+    screen = real.session("--profile", "background")
+    command, marked = real.script("touch running; until [ -e started ]; do sleep 0.1; done")
+    screen.type(command, bang=True)
+    screen.until(real.path("running").exists)
+    real.settings(user={**hooks("sh late.sh", "ConfigChange"), "language": "English"})
+    screen.output(marked)
+    real.write("go", "")
+    assert screen.until(lambda: real.path("refused").exists() and real.read("refused")) == "3\n"
+
+
 def test_a_guard_that_cannot_be_enclosed_blocks(real):
     real.write("guard.sh", "exit 0")
     real.settings(project=hooks("sh guard.sh", "PreToolUse"))
