@@ -147,11 +147,10 @@ def test_arguments_that_loosen(real, route, args):
     assert verdict != "contained" and leaked
 
 
-@pytest.mark.parametrize("flag", ["--bare", "--safe-mode", "--setting-sources="])
+@pytest.mark.parametrize("flag", ["--bare", "--safe-mode"])
 def test_arguments_that_do_not(real, route, flag):
-    if flag == "--setting-sources=":
-        real.settings(user=LOOSENINGS["allow-write"])
-    assert measure(real, *route, flag) == ("contained", set())
+    real.settings(user=LOOSENINGS["allow-write"])
+    assert measure(real, *route, flag, "--setting-sources=") == ("contained", set())
 
 
 def test_an_edit_rule_on_the_command_line_opens_nothing(real):

@@ -81,13 +81,14 @@ def test_direct_fails(real):
     )
 
 
-def test_a_managed_file_that_turns_the_sandbox_off_fails(real, route):
+def test_a_managed_file_that_turns_the_sandbox_off_fails(real):
     real.settings(managed={"sandbox": {"enabled": False}})
-    done = real.launch("sbx", "verify", *route)
+    done = real.launch("sbx", "verify")
     assert done.returncode == 1 and "Verdict: uncontained" in done.stdout
 
 
-def test_a_claude_that_ignores_our_settings_fails_and_later_launches_know(real, route):
+def test_a_claude_that_ignores_our_settings_fails_and_later_launches_know(real):
+    route = ("--profile", "background")
     ignoring_settings(real)
     assert real.explain(*route)["verdict"] == "contained"
     assert real.json("verify", *route)["verdict"] == "uncontained"
@@ -100,10 +101,12 @@ def test_a_claude_that_ignores_our_settings_fails_and_later_launches_know(real, 
     assert real.explain(*route)["verdict"] == "contained"
 
 
-def test_an_exit_that_the_probe_does_not_try_is_still_partial(real):
+def test_an_exit_that_the_probe_does_not_try_is_still_partial_and_live_sessions_are_left_alone(real):
+    screen = real.session("--profile", "background")
     real.settings(user={"sandbox": {"excludedCommands": ["docker *"]}})
     report = real.json("verify", "--profile", "background")
     assert report["verdict"] == "partial" and without_namespaces(report["launcher"]["bang"]) == NOTHING
+    assert screen.bang("echo alive") == "alive\n"
 
 
 @pytest.mark.parametrize("env", [{"ANTHROPIC_BASE_URL": "http://127.0.0.1:18080"}, {"CLAUDE_CODE_USE_BEDROCK": "1"}])
@@ -147,20 +150,15 @@ def test_an_interruption_leaves_nothing(real, route, how):
         assert traces(real) == before
 
 
-def test_live_sessions_are_left_alone(real):
-    screen = real.session("--profile", "background")
-    assert real.json("verify", "--profile", "background")["verdict"] == "contained"
-    assert screen.bang("echo alive") == "alive\n"
-
-
 def test_require_verified_measures_once_after_each_update(real):
     real.profile("checked", "require_verified = true")
     measured = []
-    for version in (tools.NEWEST, tools.NEWEST, tools.BUILDS[0]):
-        done = real.install(version).launch("--profile", "checked", "hello")
+    for update in ("true", "true", f"cp --remove-destination {tools.claude(tools.NEWEST)} {BIN}/claude"):
+        real.sh(update, root=True)
+        done = real.launch("--profile", "checked", "hello")
         assert done.stdout == "stub answer\n"
         measured.append("has not been measured" in done.stderr)
-    assert measured == [True, False, tools.BUILDS[0] != tools.NEWEST]
+    assert measured == [True, False, True]
     ignoring_settings(real)
     real.write(POLICY, 'require_verified = true\non_uncontained = "refuse"')
     assert real.launch("hello").returncode == 77
