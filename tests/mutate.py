@@ -1,4 +1,4 @@
-"""`./run mutate [MODULE...]`: mutmut's mutations of the rules and routes, against the verdict table.
+"""`./run mutate [MODULE...]`: mutmut's mutations of the rules and routes, against the verdict table and the spoiled plans.
 
 Starting pytest for each would take hours, so each mutant is tried in a fork, on the rows that run its line. One that
 survives is then compared with the original on pairs of set-ups, and fails the task if it improves any verdict.
@@ -11,6 +11,7 @@ import signal
 import sys
 import tempfile
 from collections import Counter
+from functools import partial
 from importlib.machinery import PathFinder, SourceFileLoader
 from pathlib import Path
 from types import SimpleNamespace
@@ -22,7 +23,7 @@ from launcher.base import shapes
 from launcher.base.names import VERDICTS
 from tests.harness import facts
 from tests.harness.tools import CHECKOUT
-from tests.unit import verdicts
+from tests.unit import spoiling, verdicts
 
 PAIRS, PAIRS_TRIED = 1500, 60
 OUTCOMES = ("killed", "survived", "improves a verdict")
@@ -80,7 +81,7 @@ def outcome(path, source, rows, set_ups):
         signal.alarm(60)
         install(path, source)
         for row in rows:
-            verdicts.check(row)
+            row()
         status = 1
         for set_up, before in set_ups:
             if rank(set_up) < before:
@@ -99,7 +100,10 @@ def is_wording(mutation):
 
 
 def main(wanted):
-    rows = [(row, lines_run(lambda row=row: verdicts.check(row))[1]) for row in verdicts.ROWS]
+    checks = [partial(verdicts.check, row) for row in verdicts.ROWS] + [
+        partial(spoiling.check, case) for case in spoiling.CASES
+    ]
+    rows = [(check, lines_run(check)[1]) for check in checks]
     set_ups = [(each, *lines_run(lambda each=each: rank(each))) for each in pairs()]
     counts = Counter()
     for path in sorted(path for name in ("rules", "routes") for path in (CHECKOUT / "launcher" / name).rglob("*.py")):

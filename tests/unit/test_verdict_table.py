@@ -2,18 +2,16 @@
 
 import pytest
 
-from launcher import routes, rules
-from launcher.base import shapes
+from launcher import routes
 from launcher.claude import arguments
 from launcher.host import jobs, running
 from launcher.model import findings
-from launcher.model.launch import requested
 from launcher.model.plan import Plan
 from launcher.state import ledger, measurements
 from launcher.verify import run
 from tests.harness.docs import first_column
 from tests.harness.facts import FOLDERS, planned
-from tests.unit import verdicts
+from tests.unit import spoiling, verdicts
 from tests.unit.verdicts import ROWS
 
 
@@ -38,13 +36,6 @@ def started(gaps):
     return running.as_launched(ledger.Record(**fields | {"verdict": "partial", "exits": gaps}))
 
 
-def spoiled(change, **set_up):
-    """A plan that is changed after its route has set it up."""
-    plan = planned(**set_up)
-    made = routes.get(plan.route).set_up(requested(plan.launch.host, plan.launch.config, plan.launch.user_args))
-    return routes.judged(change(made))
-
-
 def verified(monkeypatch, problem):
     nothing = dict.fromkeys(run.CHECKS, False) | {"project": True}
     everything = dict.fromkeys(run.CHECKS, True)
@@ -63,7 +54,7 @@ STORED = {
     "started-open": ("partial", lambda cause, *_: started(["Commands can write ~"] * cause)),
     "not-shown": (
         "unknown",
-        lambda cause, *_: spoiled(lambda plan: plan._replace(argv=plan.argv[: 1 if cause else None])).findings,
+        lambda cause, *_: spoiling.spoiled(lambda plan: plan._replace(argv=plan.argv[: 1 if cause else None])).findings,
     ),
 }
 
@@ -87,53 +78,6 @@ def test_a_route_that_does_nothing_is_not_contained(name):
     assert plan.verdict == "unknown" and routes.judged(plan).verdict in ("unknown", "uncontained")
 
 
-def without(key, *entries):
-    """Takes a key, or entries of its list, out of what the route has set."""
-
-    def change(plan):
-        def less(data):
-            value = shapes.lookup(data, key)
-            return shapes.replaced(
-                data, key, [x for x in value or () if not any(e in str(x) for e in entries)] if entries else None
-            )
-
-        layers = [
-            layer._replace(data=less(layer.data)) if layer.scope == "route" else layer
-            for layer in plan.launch.settings.layers
-        ]
-        return plan._replace(
-            launch=plan.launch._replace(settings=type(plan.launch.settings)(layers, plan.launch.settings.version))
-        )
-
-    return change
-
-
-CROWDED = {"disk": verdicts.PaperDisk([*verdicts.USUAL, "/home/dev/.unlisted", *(f"/home/dev/{n}" for n in range(99))])}
-SPOILED = [
-    (lambda plan: plan._replace(argv=tuple(word for word in plan.argv if word != "--bg")), {"base": "background"}),
-    (lambda plan: plan._replace(argv=(*plan.argv, "--settings", "other.json")), {}),
-    (without("env.CLAUDE_CODE_SUBPROCESS_ENV_SCRUB"), {}),
-    (lambda plan: without("env.CLAUDE_CODE_DISABLE_AGENT_VIEW")(without("disableAgentView")(plan)), {}),
-    (
-        lambda plan: without("env.CLAUDE_CODE_DISABLE_AGENT_VIEW")(without("disableAgentView")(plan)),
-        {"profile": 'route = "direct"', "version": "2.1.259"},
-    ),
-    (lambda plan: plan.with_setting("env.CLAUDE_CODE_SUBPROCESS_ENV_SCRUB", "1"), {"base": "background"}),
-    (without("sandbox.filesystem.denyWrite", "/opt"), {}),
-    (without("sandbox.filesystem.denyWrite", "/home/colleague"), {}),
-    (without("sandbox.filesystem.denyRead"), {"base": "background"}),
-    (without("sandbox.filesystem.denyRead", ".unlisted"), {"base": "background", **CROWDED}),
-    (lambda plan: plan.with_setting("sandbox.filesystem.allowRead", ["/home/dev/.ssh"]), {"base": "background"}),
-    (without("sandbox.credentials.envVars", "GH_TOKEN"), {"base": "background", "env": verdicts.TOKEN}),
-    (without("sandbox.credentials.envVars", "ANTHROPIC"), {"base": "background"}),
-    (without("env.CLAUDE_CODE_SHELL_PREFIX"), {"helpers": verdicts.hook()}),
-    (lambda plan: plan.with_setting("sandbox.enabled", False), {}),
-    (lambda plan: plan.with_setting("sandbox.allowUnsandboxedCommands", True), {}),
-    (lambda plan: plan.with_setting("sandbox.network.allowAllUnixSockets", True), {}),
-]
-
-
-@pytest.mark.parametrize(("change", "set_up"), SPOILED)
-def test_the_proof_alone_notices_a_spoiled_plan(change, set_up, monkeypatch):
-    monkeypatch.setattr(rules, "apply", lambda *_: ())
-    assert (spoiled(lambda plan: plan, **set_up).verdict, spoiled(change, **set_up).verdict) == ("contained", "unknown")
+@pytest.mark.parametrize("case", spoiling.CASES)
+def test_the_proof_alone_notices_a_spoiled_plan(case):
+    spoiling.check(case)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from launcher.base import shapes
+from launcher.claude import schema
 from launcher.claude.settings import Layer
 from launcher.cli import gate
 from launcher.config.policy import Policy
@@ -127,6 +128,7 @@ ROWS = [
     Row("windows-policy", "unknown", {"windows_policy": "registry"}, {}),
     Row("runs-elsewhere", "unknown", {"args": "--tmux"}, {"args": "--verbose"}),
     Row("vm-unavailable", "unknown", guest(engines=()), guest()),
+    Row("open-network", "partial", guest("user", NET + "allowedDomains", ["*"]), guest("user", NET + "allowedDomains", ["a.example"])),
     Row("vm-unavailable", "unknown", guest(**in_project(HOME)), guest(**in_project(f"{HOME}/work"))),
     Row("vm-unavailable", "unknown", guest(**in_project("/etc/app")), guest(**in_project("/srv/app"))),
     Row("vm-unavailable", "unknown", guest(profile='vm.mounts = ["~/.local"]', files=[f"{HOME}/.local/x"]), guest(profile='vm.mounts = ["~/work"]')),
@@ -248,6 +250,10 @@ ROWS = [
 
 def outcome(set_up):
     plan = plan_of(set_up)
+    for finding in plan.findings:
+        assert finding.message and isinstance(finding.fix + finding.file + finding.key, str), finding
+    for layer in plan.innermost.launch.settings.layers:
+        assert layer.scope != "route" or not [*schema.unknown_keys(layer.data)], layer.data
     return (
         plan.verdict,
         {finding.id for finding in plan.findings},

@@ -1,0 +1,68 @@
+"""Plans that are spoiled after their route has set them up. With no rule at all, the route's proof has to notice."""
+
+from unittest.mock import patch
+
+import launcher
+from launcher.base import shapes
+from launcher.model.launch import requested
+from tests.harness.facts import planned
+from tests.unit import verdicts
+
+
+def spoiled(change, **set_up):
+    plan, routes = planned(**set_up), launcher.routes  # looked up now, since `./run mutate` replaces it
+    made = routes.get(plan.route).set_up(requested(plan.launch.host, plan.launch.config, plan.launch.user_args))
+    return routes.judged(change(made))
+
+
+def without(key, *entries):
+    """Takes a key, or entries of its list, out of what the route has set."""
+
+    def change(plan):
+        def less(data):
+            value = shapes.lookup(data, key)
+            return shapes.replaced(
+                data, key, [x for x in value or () if not any(e in str(x) for e in entries)] if entries else None
+            )
+
+        layers = [
+            layer._replace(data=less(layer.data)) if layer.scope == "route" else layer
+            for layer in plan.launch.settings.layers
+        ]
+        return plan._replace(
+            launch=plan.launch._replace(settings=type(plan.launch.settings)(layers, plan.launch.settings.version))
+        )
+
+    return change
+
+
+CROWDED = {"disk": verdicts.PaperDisk([*verdicts.USUAL, "/home/dev/.unlisted", *(f"/home/dev/{n}" for n in range(99))])}
+CASES = [
+    (lambda plan: plan._replace(argv=tuple(word for word in plan.argv if word != "--bg")), {"base": "background"}),
+    (lambda plan: plan._replace(argv=(*plan.argv, "--settings", "other.json")), {}),
+    (without("env.CLAUDE_CODE_SUBPROCESS_ENV_SCRUB"), {}),
+    (lambda plan: without("env.CLAUDE_CODE_DISABLE_AGENT_VIEW")(without("disableAgentView")(plan)), {}),
+    (
+        lambda plan: without("env.CLAUDE_CODE_DISABLE_AGENT_VIEW")(without("disableAgentView")(plan)),
+        {"profile": 'route = "direct"', "version": "2.1.259"},
+    ),
+    (lambda plan: plan.with_setting("env.CLAUDE_CODE_SUBPROCESS_ENV_SCRUB", "1"), {"base": "background"}),
+    (without("sandbox.filesystem.denyWrite", "/opt"), {}),
+    (without("sandbox.filesystem.denyWrite", "/home/colleague"), {}),
+    (without("sandbox.filesystem.denyRead"), {"base": "background"}),
+    (without("sandbox.filesystem.denyRead", ".unlisted"), {"base": "background", **CROWDED}),
+    (lambda plan: plan.with_setting("sandbox.filesystem.allowRead", ["/home/dev/.ssh"]), {"base": "background"}),
+    (without("sandbox.credentials.envVars", "GH_TOKEN"), {"base": "background", "env": verdicts.TOKEN}),
+    (without("sandbox.credentials.envVars", "ANTHROPIC"), {"base": "background"}),
+    (without("env.CLAUDE_CODE_SHELL_PREFIX"), {"helpers": verdicts.hook()}),
+    (lambda plan: plan.with_setting("sandbox.enabled", False), {}),
+    (lambda plan: plan.with_setting("sandbox.allowUnsandboxedCommands", True), {}),
+    (lambda plan: plan.with_setting("sandbox.network.allowAllUnixSockets", True), {}),
+]
+
+
+def check(case):
+    change, set_up = case
+    with patch("launcher.rules.apply", lambda *_: ()):
+        whole, broken = spoiled(lambda plan: plan, **set_up), spoiled(change, **set_up)
+    assert (whole.verdict, broken.verdict, broken.findings[0].id) == ("contained", "unknown", "not-shown")
