@@ -19,6 +19,9 @@ def _matches(pattern: str) -> list[str]:
         return [pattern]
     if pattern.endswith("/.*") and GLOB.isdisjoint(pattern[:-1]):
         return [path for path in entries(pattern[:-3]) if path.startswith(pattern[:-1]) and not os.path.islink(path)]
+    head, star, tail = pattern.partition("/*/")
+    if star and GLOB.isdisjoint(head + tail):  # the route's own patterns do without `glob`, which is slow to import
+        return [os.path.realpath(f"{entry}/{tail}") for entry in entries(head) if os.path.lexists(f"{entry}/{tail}")]
     from glob import glob
 
     folder, name = os.path.split(pattern)
