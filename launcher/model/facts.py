@@ -74,8 +74,7 @@ class Disk:
     def links(self, folder: str) -> list[str]:
         """The entries that are links."""
         try:
-            with os.scandir(folder) as entries:
-                return [entry.path for entry in entries if entry.is_symlink()]
+            return self.once(("links", folder), lambda: [each.path for each in os.scandir(folder) if each.is_symlink()])
         except (OSError, ValueError):
             return []
 

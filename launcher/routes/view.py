@@ -76,7 +76,7 @@ class View:
         return any(folder in self._elsewhere or folder in self._homes for folder in paths.lineage(path))
 
     def _is_ordinary(self, entry: str) -> bool:
-        name = os.path.basename(entry)
+        name = entry.rpartition("/")[2]
         return self.shows_ordinary and name[0] != "." and name != locations.APPLICATION_DATA[self._host.platform]
 
     def _is_concealed(self, path: str) -> bool:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 
+from launcher.base import shapes
 from launcher.claude import keys
 from launcher.claude.settings import MANAGED, Layer, rule_pattern
 from launcher.model import access
@@ -48,21 +49,32 @@ def loose_keys(launch: Launch) -> Iterator[Finding]:
         yield finding._replace(opens=row.opens).at(layer, key)
 
 
-def _domains(key: str, entry: object) -> list[str]:
-    if key == "permissions.allow":
-        return [(rule_pattern(entry, "WebFetch") or "").removeprefix("domain:")]
+def _domains(entry: object) -> list[str]:
     named = entry.get("domain") if isinstance(entry, dict) else entry
     return [str(domain) for domain in named] if isinstance(named, list) else [str(named)]
 
 
+def _widest(layer: Layer) -> list[tuple[str, object]]:
+    """The entries that are `*`, with or without a port, and their keys."""
+
+    def listed(key: str) -> list[object]:
+        return entries if isinstance(entries := shapes.lookup(layer.data, key), list) else []
+
+    found = [(key, entry, _domains(entry)) for key in (keys.DOMAINS, "sandbox.network.allow") for entry in listed(key)]
+    for rule in listed("permissions.allow"):
+        if pattern := rule_pattern(rule, "WebFetch"):
+            found.append(("permissions.allow", rule, [pattern.removeprefix("domain:")]))
+    return [
+        (key, entry)
+        for key, entry, names in found
+        if any(n.partition(":")[0].strip(" .") in ("*", "**", "*.*") for n in names)
+    ]
+
+
 def every_domain(launch: Launch) -> Iterator[Finding]:
-    """`*`, with or without a port."""
-    for key in (keys.DOMAINS, "sandbox.network.allow", "permissions.allow"):
-        for entry, layer in launch.settings.entries(key):
-            wide = "*" in str(entry) and any(
-                d.partition(":")[0].strip(" .") in ("*", "**", "*.*") for d in _domains(key, entry)
-            )
-            if wide and not launch.settings.ignores(layer, keys.DOMAINS):
+    for layer in launch.settings.layers:
+        for key, entry in launch.host.disk.once_for(layer, _widest):
+            if not launch.settings.ignores(layer, key) and not launch.settings.ignores(layer, keys.DOMAINS):
                 message = "The domain filter allows every host"
                 fix = removal(layer, entry if isinstance(entry, str) else "that entry")
                 yield Finding("open-network", "partial", message, fix, opens=("network",)).at(layer, key)
