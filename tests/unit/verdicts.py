@@ -127,6 +127,8 @@ ROWS = [
     Row("policy-helper", "unknown", on("managed", "policyHelper", {"path": "/x"}), on("user", "policyHelper", {"path": "/x"})),
     Row("windows-policy", "unknown", {"windows_policy": "registry"}, {}),
     Row("runs-elsewhere", "unknown", {"args": "--tmux"}, {"args": "--verbose"}),
+    Row("excluded-command", "partial", scrub("user", "sandbox.excludedCommands", ["x"], args="-p"), scrub("user", "sandbox.excludedCommands", ["x"])),
+    Row("open-network", "partial", guest("user", "permissions.allow", ["WebFetch(domain:*)"]), guest("user", "permissions.allow", ["Edit(//**)", "Edit(~/**)"])),
     Row("vm-unavailable", "unknown", guest(engines=()), guest()),
     Row("open-network", "partial", guest("user", NET + "allowedDomains", ["*"]), guest("user", NET + "allowedDomains", ["a.example"])),
     Row("vm-unavailable", "unknown", guest(**in_project(HOME)), guest(**in_project(f"{HOME}/work"))),
