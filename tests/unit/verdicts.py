@@ -129,6 +129,7 @@ ROWS = [
     Row("runs-elsewhere", "unknown", {"args": "--tmux"}, {"args": "--verbose"}),
     Row("excluded-command", "partial", scrub("user", "sandbox.excludedCommands", ["x"], args="-p"), scrub("user", "sandbox.excludedCommands", ["x"])),
     Row("open-network", "partial", guest("user", "permissions.allow", ["WebFetch(domain:*)"]), guest("user", "permissions.allow", ["Edit(//**)", "Edit(~/**)"])),
+    Row("loose-setting", "partial", mac(profile="ports.serve = [3000]"), mac(profile="ports.reach = [3000]"), "network", "start"),
     Row("vm-unavailable", "unknown", guest(engines=()), guest()),
     Row("open-network", "partial", guest("user", NET + "allowedDomains", ["*"]), guest("user", NET + "allowedDomains", ["a.example"])),
     Row("vm-unavailable", "unknown", guest(**in_project(HOME)), guest(**in_project(f"{HOME}/work"))),
