@@ -49,7 +49,7 @@ def rank(set_up):
 
 
 def pairs():
-    chance, halves = random.Random(0), [set_up for row in verdicts.ROWS for set_up in (row.raises, row.near)]
+    chance, halves = random.Random(0), [set_up for row in verdicts.PAIRED for set_up in (row.raises, row.near)]
     return [shapes.merge(*chance.sample(halves, 2)) for _ in range(PAIRS)]
 
 

@@ -249,6 +249,12 @@ ROWS = [
     Row("guest-writable", "contained", guest(), {}),
     Row("guest-limits", "contained", guest(engines=("docker",)), guest()),
 ]  # fmt: skip
+# `./run mutate` draws its pairs of set-ups from the rows above. One that is added here leaves that draw as it is.
+PAIRED = tuple(ROWS)
+ROWS += [
+    Row("sandbox-off", "partial", guest("managed", "sandbox.enabledPlatforms", ["macos"], platform="macos"), guest("managed", "sandbox.enabledPlatforms", ["linux"], platform="macos")),
+    Row("background-disabled", "partial", guest(env={"CLAUDE_CODE_DISABLE_AGENT_VIEW": "1"}, args="--bg"), guest(args="--bg")),
+]  # fmt: skip
 
 
 def outcome(set_up):
