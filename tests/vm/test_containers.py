@@ -118,9 +118,10 @@ def test_it_feels_local(vm):
     screen.wait(r"\$")
     screen.child.setwinsize(41, 101)
     screen.pause(1)
-    screen.line("stty size; sleep 100")
-    screen.wait("41 101")
+    screen.line("stty size; sleep 102")
+    screen.until(lambda: "41 101" in screen.text and vm.processes("^sleep 102"))
     screen.send("\x03")
+    screen.until(lambda: not vm.processes("^sleep 102"))
     screen.line("exit 3")
     assert screen.status() == 3
     piped = vm.terminal("bash", "-c", "true | sbx-claude sbx vm shell --profile guest -- sleep 101")
