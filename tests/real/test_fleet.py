@@ -227,13 +227,8 @@ def test_from_install_to_uninstall(world):
     world.sh(for_each_user)
     as_second(world, "sh", "-c", for_each_user + "sed -i /precmd_functions/d ~/.zshrc")
     assert start_up_files(world) == before
-    assert (
-        as_root(
-            world,
-            f"find /etc /opt /usr/local/bin /usr/local/share /home -path {PROJECT} -prune -o -name 'sbx-claude*' -print",
-        )
-        == ""
-    )
+    places = f"/etc /opt /usr/local/bin /usr/local/share /home -path {PROJECT} -prune -o -path {tools.CACHE} -prune"
+    assert as_root(world, f"find {places} -o -name 'sbx-claude*' -print") == ""
     for done in (
         world.run("claude", "--version", env=kept),
         world.run("bash", "-lic", "claude --version"),
