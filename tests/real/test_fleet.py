@@ -245,7 +245,8 @@ def test_every_dependency_is_pinned():
 
 def test_where_bubblewrap_starts_but_nothing_can_nest_in_it(real):
     """As under Ubuntu's bwrap-userns-restrict profile. Plain `claude` shows that every command then fails."""
-    real.write(f"{BIN}/bwrap", '#!/bin/sh\nexec /usr/bin/bwrap --unshare-user --disable-userns "$@"\n', 0o755)
+    real.write("/srv/restricted", '#!/bin/sh\nexec /srv/bwrap --unshare-user --disable-userns "$@"\n', 0o755)
+    real.sh("cp /usr/bin/bwrap /srv && mount --bind /srv/restricted /usr/bin/bwrap", root=True)
     first = real.explain()["findings"][0]
     assert first["id"] == "sandbox-blocked" and "inside bubblewrap" in first["message"]
     real.stub.calls["go-on"] = "touch ran"
