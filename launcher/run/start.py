@@ -37,7 +37,6 @@ def start(plan: Plan) -> int:
         from launcher.run import guest as in_guest
 
         return in_guest.run(plan)
-    env = session.environment(plan)
     if plan.start != "replace":
         from launcher.run import farewell, local
 
@@ -52,4 +51,4 @@ def start(plan: Plan) -> int:
             session.register(plan, plan.settings)
         except OSError as error:
             argv = session.inline(plan, error)
-    become(argv, env)
+    become(argv, session.environment(plan))
