@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from functools import partial
 
-from launcher.base import files, paths, shapes
+from launcher.base import files, paths, shapes, terminal
 from launcher.base.files import Table
 from launcher.base.lean_typing import Any
 from launcher.claude import keys, locations, variables
@@ -38,9 +38,7 @@ def _argv(entry: Table) -> tuple[str, ...]:
 
 def _line(argv: tuple[str, ...]) -> str:
     return " ".join(
-        word
-        if word.replace("/", "").replace(".", "").replace("-", "").isalnum()
-        else "'" + word.replace("'", "'\\''") + "'"
+        word if word.replace("/", "").replace(".", "").replace("-", "").isalnum() else terminal.quote(word)
         for word in argv
     )
 
