@@ -4,10 +4,11 @@ import json
 import os
 import stat
 from contextlib import suppress
+from hashlib import blake2b
+from typing import Any
 
 from launcher.base import terminal
 from launcher.base.errors import BadConfig
-from launcher.base.lean_typing import Any
 
 Table = dict[str, Any]
 
@@ -118,7 +119,5 @@ def load_state(path: str, /, **fields: type) -> Table | None:
 
 
 def digest(value: object) -> str:
-    from _blake2 import blake2b  # `hashlib` has the same function, but loads OpenSSL first
-
     content = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
     return blake2b(content, digest_size=16).hexdigest()

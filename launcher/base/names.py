@@ -1,6 +1,6 @@
 """The closed sets of the public contract. A misspelt member fails the type check."""
 
-from launcher.base.lean_typing import Literal, get_args
+from typing import Literal, get_args
 
 Platform = Literal["linux", "macos"]
 RouteName = Literal["scrub", "background", "vm", "direct"]  # each is a module in routes/

@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Mapping
-
-from launcher.base.lean_typing import NamedTuple
+from typing import NamedTuple
 
 SYSTEM = "/etc/sbx-claude"
 GLOB_CHARACTERS = frozenset("*?[]")
@@ -84,3 +83,16 @@ def folders(env: Mapping[str, str], home: str) -> Folders:
     usual = {"XDG_CONFIG_HOME": ".config", "XDG_STATE_HOME": ".local/state", "XDG_CACHE_HOME": ".cache"}
     bases = (env[name] if os.path.isabs(env.get(name, "")) else os.path.join(home, usual[name]) for name in usual)
     return Folders(home, *(os.path.join(base, "sbx-claude") for base in bases))
+
+
+def shipped(name: str) -> str:
+    """A data file or folder: inside the package when installed, beside it in a checkout."""
+    package = os.path.dirname(os.path.dirname(__file__))
+    installed = os.path.join(package, "_data", name)
+    return installed if os.path.exists(installed) else os.path.join(os.path.dirname(package), name)
+
+
+def by_name(source: str) -> str:
+    """A file, perhaps with `: key` after it. A built-in profile goes by its name."""
+    inside = source.removeprefix(shipped("profiles") + "/")
+    return source if inside == source else "the built-in profile " + inside.replace(".toml", "", 1)

@@ -1,14 +1,16 @@
 """Our own process: the environment it was given, and finding, running and becoming other programs."""
 
-import _signal  # type: ignore[import-not-found]  # `signal` takes a millisecond to wrap this in enums
 import os
+import signal
+import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple, NoReturn
 
 from launcher.base import paths
 from launcher.base.errors import NotExecutable, NotFound
-from launcher.base.lean_typing import NamedTuple, NoReturn
 from launcher.base.names import Platform
 
 PLATFORM: Platform = "macos" if sys.platform == "darwin" else "linux"
@@ -95,9 +97,6 @@ class Result(NamedTuple):
 
 def capture(argv: Sequence[str], env: Mapping[str, str], timeout: float = 30, feed: bytes | None = b"") -> Result:
     """Run a program for its output. With `feed` as None it reads our own input."""
-    import subprocess
-    import tempfile
-
     # Files, not pipes: a daemon that the program starts must not keep us waiting.
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         stdin = None if feed is None else subprocess.PIPE
@@ -123,8 +122,8 @@ def capture(argv: Sequence[str], env: Mapping[str, str], timeout: float = 30, fe
 def become(argv: Sequence[str], env: Mapping[str, str]) -> NoReturn:
     """Replace this process with a program."""
     # Python ignores these two, and an ignored signal would be inherited.
-    _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
-    _signal.signal(_signal.SIGXFSZ, _signal.SIG_DFL)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     try:
         os.execve(argv[0], list(argv), env)
     except FileNotFoundError as error:

@@ -1,5 +1,8 @@
 """Whether a variable or a line of settings looks secret. Every launch asks, so this compiles no pattern."""
 
+import re
+from typing import Any
+
 _WORDS = frozenset(
     "KEY KEYS PASS PW PWD PAT AUTH DSN COOKIE COOKIES CREDENTIAL CREDENTIALS CREDS JWT BEARER PSK".split()
 )
@@ -63,3 +66,29 @@ def is_secret_line(line: str) -> bool:
     literal = not value.startswith(("$", "`", "!", "~", "{{")) and len(value) >= 6
     named = literal and is_secret_name(name.strip().rpartition(" ")[2].strip("\"'"))
     return named or is_secret_value(line)
+
+
+MASK = "********"
+_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|COOKIE|HEADER|PRIVATE|DSN|WEBHOOK|_PWD|_PAT$", re.IGNORECASE)
+_VALUE = re.compile(
+    r"(?<=://)[^/@\s]+(?=@)|(?<=Bearer )[^\s\"']+|\b(?:sk-|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|AKIA|eyJ)[\w.-]{8,}"
+    r"|(?i:(?<=token=)|(?<=key=)|(?<=secret=)|(?<=password=))[^\s&\"']+"
+)
+_JSON_MEMBER = re.compile(r'("([^"]*)"\s*:\s*")(?:[^"\\]|\\.)*')
+
+
+def is_secret(name: str) -> bool:
+    return _NAME.search(name) is not None
+
+
+def masked(value: Any, name: str = "") -> Any:
+    if isinstance(value, dict):
+        return {key: masked(item, "TOKEN" if name == "headers" else key) for key, item in value.items()}
+    if isinstance(value, list):
+        flags = (each if isinstance(each, str) and re.fullmatch(r"--[\w-]+", each) else "" for each in ["", *value])
+        return [masked(item, flag) for item, flag in zip(value, flags, strict=False)]
+    if not isinstance(value, str):
+        return value
+    if value and (is_secret(name) or is_secret_name(name)):
+        return MASK
+    return _VALUE.sub(MASK, _JSON_MEMBER.sub(lambda m: m[1] + MASK if is_secret(m[2]) else m[0], value))

@@ -5,8 +5,7 @@ allowed strings, a one-item list for a list of that shape, or a dict of keys, in
 """
 
 from collections.abc import Iterator
-
-from launcher.base.lean_typing import Any, NamedTuple
+from typing import Any, NamedTuple
 
 WORDS = {
     str: "a string",

@@ -4,6 +4,8 @@ import os
 import sys
 import time
 
+from launcher.base.secrets import masked
+
 _BEGAN = time.monotonic()
 
 
@@ -27,8 +29,6 @@ def say(*lines: str) -> None:
 def trace(event: str, *words: str) -> None:
     """One step of a launch, under SBX_CLAUDE_DEBUG=1."""
     if os.environ.get("SBX_CLAUDE_DEBUG") == "1":
-        from launcher.base.masking import masked
-
         say(f"{1000 * (time.monotonic() - _BEGAN):6.1f} ms  {event} {' '.join(masked(list(words)))}".rstrip())
 
 
@@ -53,8 +53,3 @@ def descriptors(piped_input: bool = False) -> tuple[int, int] | None:
     if screen is not None and os.isatty(0):
         return 0, screen
     return (1, 1) if piped_input and os.isatty(1) else None
-
-
-def quote(text: str) -> str:
-    """As one word of a shell script. `shlex` would cost a launch its imports."""
-    return "'" + text.replace("'", "'\\''") + "'"

@@ -1,9 +1,9 @@
 """Work out what a command line asks of Claude Code, reading it as Claude Code's own parser does."""
 
 from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
 from launcher.base.errors import BadConfig
-from launcher.base.lean_typing import Literal, NamedTuple
 from launcher.claude import cli
 from launcher.claude.versions import Version
 

@@ -1,8 +1,8 @@
 """One row for each key of Claude Code's settings that bears on containment. A `sandbox` key without one is unjudged."""
 
 from functools import cache
+from typing import Any, Literal, NamedTuple
 
-from launcher.base.lean_typing import Any, Literal, NamedTuple
 from launcher.base.names import Platform, Promise
 from launcher.claude import versions
 

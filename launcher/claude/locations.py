@@ -1,6 +1,9 @@
-"""Where Claude Code keeps things, and where credentials lie."""
+"""Where Claude Code keeps things, where credentials lie, and which paths the host runs or obeys."""
+
+from typing import NamedTuple
 
 MANAGED_FOLDER = {"linux": "/etc/claude-code", "macos": "/Library/Application Support/ClaudeCode"}
+MACHINE_GUARD = "/etc/sbx-claude/guard"  # the shell prefix of `sbx setup --system --guard`
 MDM_FOLDER = "/Library/Managed Preferences"
 MDM_DOMAIN = "com.anthropic.claudecode"
 WINDOWS_DRIVE = "/mnt/c"  # Claude Code looks here, wherever WSL mounts it
@@ -78,6 +81,18 @@ SETTINGS_FOLDERS = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "CLAUD
 # Hidden like a dot entry, although their names are ordinary.
 APPLICATION_DATA = {"linux": "snap", "macos": "Library"}
 
+# These hold the files of many programs, so none is shown whole for the sake of one.
+SHARED_FOLDERS = (
+    ".config",
+    ".cache",
+    ".local",
+    ".local/share",
+    ".local/state",
+    ".claude",
+    "Library",
+    "Library/Application Support",
+)
+
 ZSH_FILES = (".zshrc", ".zshenv", ".zprofile", ".zlogin", ".zsh_history")  # ZDOTDIR moves them
 START_UP_FILES = (
     ".bashrc",
@@ -94,4 +109,38 @@ HOST_RUNS = (
     *""".bash_logout .zlogout .config/fish .xprofile .xinitrc .pam_environment .config/environment.d .config/systemd
     .local/share/systemd .config/autostart Library/LaunchAgents .local/bin bin .gitconfig .config/git
     .claude/settings.json .claude/hooks .claude/plugins .claude/shell-snapshots""".split(),
+)
+
+
+class Protected(NamedTuple):
+    """A path in a project that the host later runs or obeys."""
+
+    name: str
+    from_commands: bool = True  # Claude Code's sandbox keeps it read-only, and so does the helpers' enclosure
+    from_guests: bool = False  # a guest gets it read-only
+    is_made: bool = False  # it is made if it is missing, since a guest that could make it could fill it
+    in_subfolders: bool = False  # older releases protect it only in the start folder, so we name it
+
+
+PROTECTED_IN_PROJECT = (
+    *map(
+        Protected,
+        ".bash_profile .bashrc .gitconfig .gitmodules .idea .profile .ripgreprc .vscode .zprofile .zshrc".split(),
+    ),
+    *(
+        Protected(f".claude/{name}")
+        for name in """.cc-writes agents commands hooks launch.json loop.md output-styles routines scheduled_tasks.json
+        skills workflows""".split()
+    ),
+    Protected(".claude/settings.json", in_subfolders=True),
+    Protected(".claude/settings.local.json", in_subfolders=True),
+    Protected(".claude", from_commands=False, from_guests=True, is_made=True),
+    Protected(".mcp.json", from_guests=True),
+    Protected(".envrc", from_commands=False, from_guests=True),
+    Protected(".sbx-claude.toml", from_commands=False, from_guests=True),
+)
+PROTECTED_IN_GIT = (
+    Protected("hooks", from_guests=True, is_made=True, in_subfolders=True),
+    Protected("config", from_guests=True, in_subfolders=True),
+    *map(Protected, "config.worktree commondir gitdir modules remotes branches".split()),
 )

@@ -1,5 +1,7 @@
 """The files and folders that Claude Code creates so that it has something to make read-only."""
 
+from launcher.claude.locations import PROTECTED_IN_PROJECT
+
 # Read-only under the scrub variable. Those that are absent are made at start-up, and left behind.
 SCRUB_READ_ONLY = """package.json package-lock.json yarn.lock pnpm-lock.yaml bunfig.toml .npmrc .yarnrc .yarnrc.yml
     .gitmodules .env .env.local .env.development .env.development.local .env.test .env.test.local .env.production
@@ -14,10 +16,7 @@ SCRUB_HOME_MOUNTS = """.bash_login .bash_logout .zlogin .zlogout .zprofile .zshe
 SCRUB_OTHER = ("/tmp/inline-comments-buffer.jsonl",)
 
 # Mount points of any sandboxed command. They stay if Claude Code is killed.
-SANDBOX_PROJECT = """.bash_profile .bashrc .gitconfig .gitmodules .idea .mcp.json .profile .ripgreprc .vscode .zprofile
-    .zshrc .claude/.cc-writes .claude/agents .claude/commands .claude/hooks .claude/launch.json .claude/loop.md
-    .claude/output-styles .claude/routines .claude/scheduled_tasks.json .claude/settings.json
-    .claude/settings.local.json .claude/skills .claude/workflows .claude""".split()
+SANDBOX_PROJECT = [*(row.name for row in PROTECTED_IN_PROJECT if row.from_commands), ".claude"]
 SANDBOX_GIT = """commondir config.lock config.worktree config.worktree.lock glab-cli modules remotes worktrees
     NOTES_MERGE_WORKTREE info/.claude-sandbox-noreplace lfs/tmp/.claude-sandbox-noreplace lfs/tmp
     lfs/.claude-sandbox-noreplace lfs objects/info/alternates objects/info/.claude-sandbox-noreplace

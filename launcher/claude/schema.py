@@ -1,7 +1,8 @@
 """The shape of Claude Code's settings: the rows of `keys`, and the types of the keys that do not bear on containment."""
 
+from typing import Any
+
 from launcher.base import shapes
-from launcher.base.lean_typing import Any
 from launcher.claude.keys import KEYS
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import reduce
+from typing import Any, NamedTuple
 
 from launcher.base import paths, shapes
 from launcher.base.files import Table
-from launcher.base.lean_typing import Any, NamedTuple
 from launcher.claude import keys, schema, versions
 
 # Highest first. `server` is the cached server-delivered policy and `parent` is --managed-settings.

@@ -7,6 +7,11 @@ ENV_FILE = "CLAUDE_ENV_FILE"  # a script that runs inside the sandbox before eac
 WRAPPER = "CLAUDE_CODE_PROCESS_WRAPPER"
 COWORK = "CLAUDE_CODE_USE_COWORK_PLUGINS"  # the user's settings are then cowork_settings.json
 PREFIX = "CLAUDE_CODE_SHELL_PREFIX"  # a program that is handed each command, hook, MCP server and status line
+# Undocumented. While it has a value that Claude Code gives no meaning, strict settings cover `!` in an ordinary session.
+SESSION_KIND = "CLAUDE_CODE_SESSION_KIND"
+MEANINGFUL_KINDS = ("bg", "daemon", "daemon-worker")
+PROJECT_DIR = "CLAUDE_PROJECT_DIR"  # set for helpers, and not for commands
+FOOTER = "CLAUDE_CODE_FOOTER_INDICATOR"  # Claude Code shows six characters of it
 TMPDIR = "CLAUDE_CODE_TMPDIR"
 NO_REVIEW_TRUST = "CLAUDE_CODE_DISABLE_ULTRAREVIEW_TRUST_CHECK"
 

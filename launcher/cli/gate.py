@@ -6,7 +6,7 @@ from launcher.base import terminal
 from launcher.model import findings
 from launcher.model.findings import Finding
 from launcher.model.plan import Plan
-from launcher.routes import auto, planner
+from launcher.routes import planner
 from launcher.state import seen
 
 SHOWN = 6
@@ -60,7 +60,7 @@ def _question(plan: Plan) -> object:
 def alternative(plan: Plan) -> Plan | None:
     """The same launch on a route that would contain it."""
     launch = plan.launch
-    for route in auto.ON_THE_HOST if launch.kind == "session" and not launch.args.detached else ():
+    for route in ("scrub", "background") if launch.kind == "session" and not launch.args.detached else ():
         config = launch.config._replace(profile=launch.config.profile._replace(route=route))
         other = planner.make(launch.host, config, launch.user_args)
         if route != plan.route and other.verdict == "contained" and not other.refusal:
@@ -107,9 +107,9 @@ def refusal(plan: Plan) -> str:
 
 
 def say_notes(plan: Plan) -> None:
-    """What the user should hear although nothing is wrong. None of it waits for an answer."""
+    """None of this waits for an answer."""
+    for notice in plan.notices:
+        terminal.say(notice)
     for note in plan.findings:
-        if note.say and not seen.has(plan.launch.host, note.say):
-            terminal.say(f"{note.message}. {note.fix}")
-            if note.say != findings.ALWAYS:
-                seen.mark(plan.launch.host, note.say)
+        if note.say and note.say != findings.ALWAYS and not seen.has(plan.launch.host, note.say):
+            seen.mark(plan.launch.host, note.say)

@@ -1,20 +1,26 @@
 """A launch, top to bottom: read, plan, gate, start."""
 
 import os
+import subprocess
 
-from launcher.base import terminal
-from launcher.base.errors import NotExecutable, Refused
-from launcher.claude import arguments
+from launcher.base import process, terminal
+from launcher.base.errors import Failure, NotExecutable, Refused
+from launcher.claude import arguments, versions
 from launcher.claude.arguments import ClaudeArgs
 from launcher.cli import gate
+from launcher.config.selection import Config
+from launcher.features.table import FEATURES
 from launcher.host import binary, gather
 from launcher.host.gather import Workspace
-from launcher.model.facts import Binary
-from launcher.model.plan import Plan
+from launcher.model import findings
+from launcher.model.facts import Binary, GuestFacts, Host, Sandbox
+from launcher.model.launch import requested
+from launcher.model.plan import DEPTH, InGuest, Plan, depth
 from launcher.routes import planner
-from launcher.run import session, start, tidy
-from launcher.state import ledger, log, measurements, seen
+from launcher.run import guest, running, service, start, tidy
+from launcher.state import log, measurements, session_records
 
+MAX_DEPTH = 12
 NO_ARGS = arguments.parse([])
 HELP = """
 sbx-claude starts Claude Code with its ! prompt contained, or warns first. It adds:
@@ -24,10 +30,17 @@ sbx-claude starts Claude Code with its ! prompt contained, or warns first. It ad
   sbx --help          List the other commands"""
 
 
+def host_facts(workspace: Workspace, config: Config, user_args: ClaudeArgs, named: str | None = None) -> Host:
+    host = gather.host(workspace, config, user_args, named)
+    for feature in FEATURES:
+        host = feature.facts(requested(host, config, user_args))
+    return host
+
+
 def plan_for(workspace: Workspace, profile: str | None, user_args: ClaudeArgs = NO_ARGS, stored: bool = True) -> Plan:
     """The plan that a launch would go by. Without `stored`, by rules alone."""
     config = workspace.config(profile)
-    plan = planner.make(gather.host(workspace, config, user_args), config, user_args)
+    plan = planner.make(host_facts(workspace, config, user_args), config, user_args)
     return _with_stored(plan) if stored else plan
 
 
@@ -36,57 +49,75 @@ def _with_stored(plan: Plan) -> Plan:
     if plan.launch.kind != "attach":
         return measurements.applied(plan)
     if plan.start == "join":
-        from launcher.host import running
-
         return plan._replace(proven=True).adding(*running.judge_attach(plan.launch))
-    from launcher.run import guest as in_guest
-
-    return plan.adding(*in_guest.judge_attach(plan))
+    return plan.adding(*guest.judge_attach(plan))
 
 
 def _manage(workspace: Workspace, extra: dict[str, str], claude: Binary, user_args: ClaudeArgs) -> int:
     """A command with no `!` prompt. It needs no settings, so it still works when they are what is broken."""
-    env = {**workspace.env, **extra, session.DEPTH: str(session.depth(workspace.env) + 1)}
+    env = {**workspace.env, **extra, DEPTH: str(depth(workspace.env) + 1)}
     argv, subcommand = [claude.path, *user_args.words], user_args.subcommand(claude.version)
     terminal.trace("start, as a management command:", *argv)
     tidy.tidy(workspace.folders.state)
     if user_args.has("--help") and not subcommand:
-        import subprocess
-
         status = subprocess.call(argv, env=env)
         print(HELP)
         return status
     if subcommand == "rm":
-        tidy.watch(workspace.folders.state)  # a settings file of ours goes with its session
-    start.become(argv, env)
+        service.tidy_afterwards(workspace.folders.state)  # a settings file of ours goes with its session
+    process.become(argv, env)
 
 
-def _admit(by_rules: Plan) -> Plan:
-    """Pass the gate, or raise."""
+def _measured(by_rules: Plan) -> Plan:
     plan = _with_stored(by_rules)
     if plan.launch.config.profile.require_verified and plan.configured and not plan.measured and not plan.refusal:
         from launcher.verify.run import measure
 
         terminal.say("this Claude Code has not been measured with these settings, so that comes first")
-        plan = measure(by_rules, lambda _: None).plan
-    terminal.trace(f"the {plan.route} route: {plan.why}; {plan.verdict}")
-    answer, plan = gate.decide(plan)
+        return measure(by_rules, lambda _: None).plan
+    return plan
+
+
+def _has_new_gaps(plan: Plan, earlier: Plan) -> bool:
+    return not set(findings.gaps(plan.findings)) <= set(earlier.findings)
+
+
+def _at_best(plan: Plan) -> Plan:
+    """As if its guest will tell nothing bad, so that none is started for a launch that is refused anyway."""
+    if not isinstance(plan.start, InGuest):
+        return plan
+    launch = plan.launch
+    version = versions.NEWEST_TESTED if "image" in plan.start.guest.options else launch.host.claude.version
+    return planner.make(launch.host._replace(guest=GuestFacts(version, Sandbox())), launch.config, launch.user_args)
+
+
+def _decide(plan: Plan) -> tuple[str, Plan]:
+    if plan.refusal or plan.route != "vm":
+        return gate.decide(_measured(plan))
+    if plan.launch.kind == "attach" or isinstance(plan.start, Failure):  # only the guest knows its sessions
+        return gate.decide(_measured(start.with_guest(plan)))
+    answer, hoped = gate.decide(_with_stored(_at_best(plan)))
+    if answer in ("refused", "declined", "rerouted"):
+        return answer, hoped
+    plan = _measured(start.with_guest(plan))
+    return gate.decide(plan) if plan.refusal or _has_new_gaps(plan, hoped) else (answer, plan)
+
+
+def _admit(by_rules: Plan) -> Plan:
+    """Pass the gate, or raise. What is returned has been checked as it will be written."""
+    terminal.trace(f"the {by_rules.route} route: {by_rules.why}; {by_rules.verdict}")
+    answer, plan = _decide(by_rules)
     log.append(plan, answer)
     if answer == "rerouted":
         return _admit(plan)
     if answer in ("refused", "declined"):
         raise Refused(gate.refusal(plan) if answer == "refused" else "not started")
-    if answer == "yes" and plan.launch.host.sandbox.state == "missing":
-        return plan.with_setting("sandbox.failIfUnavailable", False)  # or the yes would start nothing
-    return plan
-
-
-def _announced(plan: Plan) -> Plan:
-    """With the notes that are about to be said among the announcements of Claude Code's first screen."""
-    host, launch = plan.launch.host, plan.launch
-    notes = [f"{note.message}. {note.fix}" for note in plan.findings if note.say and not seen.has(host, note.say)]
-    added = session.announcing({}, launch, notes if launch.kind == "session" else ())
-    return plan._replace(launch=launch.adding(added)) if added else plan
+    final = start.prepared(plan, accepts_no_sandbox=answer == "yes" and plan.launch.host.sandbox.state == "missing")
+    if final is plan:
+        return plan
+    if _has_new_gaps(final, plan):
+        raise Refused(f"refused: the launch has changed since it was judged: {gate.summary(final)}")
+    return final.adding(*plan.findings)
 
 
 def _resumed(state: str, profile: str | None, user_args: ClaudeArgs) -> tuple[str | None, ClaudeArgs]:
@@ -94,7 +125,7 @@ def _resumed(state: str, profile: str | None, user_args: ClaudeArgs) -> tuple[st
     folder = os.path.dirname(user_args.last("--settings") or "")
     if not user_args.has("--resume") or os.path.dirname(folder) != os.path.join(state, "sessions"):
         return profile, user_args
-    record = ledger.load(folder)
+    record = session_records.load(folder)
     if record and record.route == "background":  # Claude Code restarts one with the same file
         return profile, user_args
     return profile or (record.profile if record else None), user_args.without("--settings")
@@ -104,7 +135,7 @@ def launch(profile: str | None, user_args: ClaudeArgs, named: str | None = None)
     if binary.ASKING in os.environ:
         raise NotExecutable(binary.CALLED_BACK)
     workspace = gather.workspace()
-    if session.depth(workspace.env) >= session.MAX_DEPTH:
+    if depth(workspace.env) >= MAX_DEPTH:
         raise NotExecutable("`claude` keeps starting this launcher; `sbx-claude sbx doctor` lists each one on PATH")
     profile, user_args = _resumed(workspace.folders.state, profile, user_args)
     config = workspace.config(profile)
@@ -112,10 +143,9 @@ def launch(profile: str | None, user_args: ClaudeArgs, named: str | None = None)
         claude = gather.find_claude(workspace, config, named)
         if user_args.kind(claude.version) == "manage":
             return _manage(workspace, config.profile.env, claude, user_args)
-    host = gather.host(workspace, config, user_args, named)._replace(terminal=os.isatty(1))
+    host = host_facts(workspace, config, user_args, named)._replace(terminal=os.isatty(1))
     plan = planner.make(host, config, user_args)
-    plan = _admit(plan if plan.refusal else start.with_guest(plan))
-    plan = _announced(plan)
+    plan = _admit(plan)
     gate.say_notes(plan)
     tidy.tidy(workspace.folders.state)
     return start.start(plan)

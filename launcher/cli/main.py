@@ -1,9 +1,8 @@
 """The error boundary: every failure becomes one message and an exit status here."""
 
-import gc
 import os
-import sys
 
+from launcher.base import terminal
 from launcher.base.errors import Ended, Failure, Unavailable
 
 
@@ -25,10 +24,6 @@ def _dispatch(args: list[str]) -> int:
         from launcher.cli import commands
 
         return commands.run(args[skip + 1 :], arguments.take_profile(args[:skip])[0])
-    from launcher.host import sandbox_check
-
-    sandbox_check.begin(sys.platform)
-    gc.set_threshold(100_000)  # importing makes many objects and no garbage
     from launcher.claude import arguments
     from launcher.cli import launch
 
@@ -36,8 +31,6 @@ def _dispatch(args: list[str]) -> int:
 
 
 def _complain(message: str, status: int) -> int:
-    from launcher.base import terminal
-
     terminal.say(message)
     return status
 

@@ -3,8 +3,9 @@
 import os
 import re
 
+import tomli
+
 from launcher.base import files, shapes
-from launcher.base.data import shipped
 from launcher.base.errors import BadConfig, nearest
 from launcher.base.files import Table
 from launcher.base.names import PLATFORMS, ROUTES, Platform
@@ -27,7 +28,7 @@ GRANTS = {
     "env": ("pass_env",),
     "serve": ("ports.serve",),
     "reach": ("ports.reach",),
-    "helper": ("helpers.trusted", "helpers.online"),
+    "helper": ("helpers.trusted", "helpers.online", "helpers.apart", "helpers.enclosed"),
     "token": ("tokens",),
     "signing": ("signing",),
 }
@@ -49,7 +50,13 @@ _PROFILE = {
     "env": dict,
     "read": [str],
     "pass_env": [str],
-    "helpers": {"enclose": LEVELS["helpers.enclose"], "online": [str], "trusted": [str]},
+    "helpers": {
+        "enclose": LEVELS["helpers.enclose"],
+        "online": [str],
+        "trusted": [str],
+        "apart": [str],
+        "enclosed": [str],
+    },
     "ports": {"serve": [int], "reach": [int]},
     "tokens": {"*": {"hosts": [str], "from": [str], "git_user": str}},
     "signing": bool,
@@ -98,8 +105,6 @@ def read(path: str) -> bytes | None:
 
 
 def _table(content: bytes, path: str) -> Table:
-    import tomli
-
     try:
         return tomli.loads(content.decode("utf-8-sig"), parse_float=Decimal)
     except UnicodeDecodeError as error:
@@ -114,9 +119,8 @@ def _table(content: bytes, path: str) -> Table:
 
 
 def parse(content: bytes, path: str, shape: Table, platform: Platform) -> Table:
-    """A checked file, with this platform's table folded in. A wheel has the built-in profiles parsed already."""
-    ready = files.peek_json(shipped("parsed.json")) if path.startswith(shipped("profiles")) else {}
-    table: Table = ready.get(os.fsdecode(content)) or _table(content, path)
+    """A checked file, with this platform's table folded in."""
+    table = _table(content, path)
     files.check_nesting(table, path)
     for problem in shapes.problems(table, shape):
         if problem.expected:

@@ -1,18 +1,51 @@
 """The machine's policy: a floor under every profile. Whatever could make it count for less stops the launch."""
 
 import os
+from difflib import get_close_matches
 from functools import reduce
+from typing import NamedTuple
 
 from launcher.base import files, paths, shapes
-from launcher.base.data import shipped
 from launcher.base.errors import BadConfig
 from launcher.base.files import Table
-from launcher.base.lean_typing import NamedTuple
 from launcher.base.names import PLATFORMS, ROUTES, Platform, RouteName
-from launcher.base.paths import Folders
+from launcher.base.paths import Folders, shipped
 from launcher.claude import schema, versions
 from launcher.config import keys, profiles
 from launcher.config.profiles import Source
+
+LIKENESS = 0.8
+
+
+def _plain(key: str) -> str:
+    return key.lower().replace("_", "").replace("-", "")
+
+
+def _tables(shape: object, prefix: str = "") -> list[str]:
+    """Every dotted key of a shape, tables included."""
+    inner = shape.items() if isinstance(shape, dict) else ()
+    return [key for name, item in inner if name != "*" for key in (prefix + name, *_tables(item, f"{prefix}{name}."))]
+
+
+def _meant(key: str) -> str | None:
+    table, _, name = key.rpartition(".")
+    known = [each for each in _tables(schema.SETTINGS) if each.startswith(("sandbox", "permissions"))]
+    shape = shapes.lookup(schema.SETTINGS, table) if table else schema.SETTINGS
+    beside = {_plain(each): each for each in (shape if isinstance(shape, dict) else ())}
+    if name in keys.POLICY or name in keys.PROFILE:
+        return f"In TOML, {name} must stand above the first [table]"
+    if close := get_close_matches(_plain(name), beside, 1, LIKENESS if len(name) > 4 else 0.75):
+        return f"Did you mean {beside[close[0]]}?"
+    # The right name in the wrong table, or a dotted name in quotes.
+    elsewhere = (each for each in known if _plain(each.rpartition(".")[2]) == _plain(name))
+    return next((f"Did you mean settings.{each}?" for each in elsewhere), None)
+
+
+def check(file: str, unknown: list[str]) -> None:
+    for key in unknown:
+        if hint := _meant(key):
+            raise BadConfig(file, f"is not a known key. {hint}", f"settings.{key}")
+
 
 FILE_NAME = "policy.toml"
 NOT_ROOTS = "it or its folder can be changed by others than root; `chown root` and `chmod go-w` both"
@@ -74,9 +107,7 @@ def _check_spelling(file: str, table: Table) -> None:
     settings = table.get("settings", {})
     strays = [f"env.{name}" for name in settings.get("env", ()) if name in keys.POLICY]
     if unknown := schema.unknown_keys(settings) + strays:
-        from launcher.config import slips
-
-        slips.check(file, unknown)
+        check(file, unknown)
 
 
 def _base(name: str, path: str, folders: Folders, platform: Platform) -> tuple[Source, ...]:

@@ -3,13 +3,13 @@
 import os
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any, Literal, NamedTuple
 
 from launcher.base import files, paths, shapes
-from launcher.base.data import shipped
 from launcher.base.errors import BadConfig, nearest
 from launcher.base.files import Table
-from launcher.base.lean_typing import Any, Literal, NamedTuple
 from launcher.base.names import Platform, RouteName
+from launcher.base.paths import shipped
 from launcher.claude import versions
 from launcher.config import keys
 
@@ -27,7 +27,7 @@ class Source(NamedTuple):
 class Profile(NamedTuple):
     name: str
     description: str
-    route: RouteName | Literal["auto",]
+    route: RouteName | Literal["auto"]
     on_uncontained: str
     min_version: versions.Version
     require_verified: bool

@@ -1,10 +1,10 @@
 """A repository's `.sbx-claude.toml`: what tightens applies at once, and the rest waits for `sbx trust`."""
 
 import os
+from typing import Any, NamedTuple
 
 from launcher.base import files, paths, shapes
 from launcher.base.files import Table
-from launcher.base.lean_typing import Any, NamedTuple
 from launcher.base.names import Platform
 from launcher.claude.keys import ANY, KEYS
 from launcher.config import keys

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Mapping, Sequence
 from functools import reduce
+from typing import NamedTuple
 
 from launcher.base import files, shapes
 from launcher.base.errors import BadConfig
-from launcher.base.lean_typing import NamedTuple
 from launcher.base.names import Platform
 from launcher.base.paths import Folders
 from launcher.claude import versions

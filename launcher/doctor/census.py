@@ -9,14 +9,15 @@ import psutil
 
 from launcher.base import files, process
 from launcher.claude import arguments, variables, versions
-from launcher.host import binary, jobs, running
+from launcher.engines import ending
+from launcher.host import binary, jobs
 from launcher.model import guest
 from launcher.model.findings import Finding
 from launcher.model.launch import Launch
 from launcher.rules import prompts
-from launcher.run import tidy
-from launcher.state import ledger
-from launcher.state.ledger import Record
+from launcher.run import running, tidy
+from launcher.state import session_records
+from launcher.state.session_records import Record
 
 HELPERS = ("--bg-", "bg-", "--daemon-", "--preload", "--claude-in-chrome", "--chrome-native")
 
@@ -111,8 +112,6 @@ def _foreground(launch: Launch, found: Process, records: list[Record]) -> Sessio
 
 def _in_guests(records: list[Record]) -> Iterator[Session]:
     """A guest's settings are copies made at launch, so its verdict is the launch's."""
-    from launcher.engines import ending
-
     for record in records:
         if record.running or ending.is_alive(record):
             pid, gaps = record.pid if record.running else None, running.as_launched(record)
@@ -124,7 +123,7 @@ def _in_guests(records: list[Record]) -> Iterator[Session]:
 
 def sessions(launch: Launch) -> list[Session]:
     host, processes = launch.host, list(_processes(launch))
-    records = ledger.records(host.folders.state)
+    records = session_records.load_all(host.folders.state)
     folders = {host.config_dir, *(record.config_dir for record in records if not record.guest)}
     folders |= {_config_dir(each.env, host.home) for each in processes}
     found = [session for folder in sorted(folders) for session in _background(_under(launch, folder))]

@@ -6,20 +6,20 @@ from launcher.base import files, process
 from launcher.claude import variables, versions
 from launcher.doctor import Check
 from launcher.model.plan import Plan
-from launcher.run import session, tidy
+from launcher.run import service, session, tidy
 
 
 def _ask(plan: Plan) -> process.Result:
     # Under the scrub variable even this leaves placeholders. It is turned off, and recorded in case managed settings insist.
-    plan = plan._replace(start="replace").with_setting(f"env.{variables.SCRUB}", "0")
+    plan = plan._replace(start="replace").with_settings({"env": {variables.SCRUB: "0"}})
     host, args = plan.launch.host, plan.launch.args
     sources = [f"--setting-sources={named}" for named in args.values("--setting-sources")[-1:]]
     argv = [host.claude.path, *sources, "--settings", args.last("--settings") or "", "sandbox", "status"]
     try:
-        with tidy.watching(host.folders.state):
-            record = session.register(plan, plan.settings)
+        with service.tidying_if_killed(host.folders.state):
+            record = session.write(plan)
             try:
-                return process.capture(argv, session.environment(plan))
+                return process.capture(argv, plan.environment)
             finally:
                 tidy.finish(record)
     except OSError as error:

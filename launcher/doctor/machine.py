@@ -7,6 +7,7 @@ from launcher.base import process
 from launcher.base.errors import Failure
 from launcher.claude import variables, versions
 from launcher.doctor import Check
+from launcher.engines import lifecycle
 from launcher.host import binary, jobs
 from launcher.model import findings
 from launcher.model.plan import InGuest, Plan
@@ -74,8 +75,6 @@ def supervisor(plan: Plan) -> Iterator[Check]:
 def engine(plan: Plan) -> Iterator[Check]:
     if not isinstance(plan.start, InGuest):
         return
-    from launcher.engines import lifecycle
-
     try:
         backend = lifecycle.connect(plan)
         backend.check()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatch
 
 from launcher.base import files
-from launcher.claude import keys
+from launcher.model import grants
 from launcher.model.launch import Launch
 
 ALLOW = "sbx-claude sbx allow"
@@ -33,12 +33,6 @@ DOWNLOADERS = {
 Sign = tuple[str, str, str]  # a message, a fix and the file
 
 
-def _domains(launch: Launch) -> list[str]:
-    settings = launch.unrouted().settings
-    rules = (re.fullmatch(r"WebFetch\(domain:(.*)\)", str(rule)) for rule, _ in settings.entries("permissions.allow"))
-    return [*(str(domain) for domain, _ in settings.entries(keys.DOMAINS)), *(rule[1] for rule in rules if rule)]
-
-
 def _hooks_to_fetch(launch: Launch, domains: list[str]) -> Iterator[Sign]:
     host = launch.host
     file = os.path.join(host.project.root, ".pre-commit-config.yaml")
@@ -58,7 +52,7 @@ def _hooks_to_fetch(launch: Launch, domains: list[str]) -> Iterator[Sign]:
 
 
 def signs(launch: Launch) -> Iterator[Sign]:
-    host, domains = launch.host, _domains(launch)
+    host, domains = launch.host, [name for name, *_ in grants.domains(launch.unrouted())]
 
     def present(names: str) -> list[str]:
         found = (os.path.join(host.project.root, name) for name in names.split())

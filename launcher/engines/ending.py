@@ -6,11 +6,11 @@ from shlex import quote
 
 from launcher import engines
 from launcher.base import files
-from launcher.base.data import shipped
 from launcher.base.errors import Failure
+from launcher.base.paths import shipped
 from launcher.host import gather
 from launcher.model import guest as layout
-from launcher.state.ledger import Record
+from launcher.state.session_records import Record
 
 
 def _engine(record: Record) -> tuple[engines.Backend, str]:

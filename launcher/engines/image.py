@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from launcher.base import files, shapes, terminal
-from launcher.base.data import shipped
 from launcher.base.errors import Unavailable
+from launcher.base.paths import shipped
 from launcher.claude import versions
 from launcher.model.facts import Binary
 from launcher.model.guest import Guest

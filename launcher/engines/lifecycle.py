@@ -12,12 +12,11 @@ from launcher.base import files, terminal
 from launcher.base.errors import Failure, Unavailable
 from launcher.claude import versions
 from launcher.engines import Backend
-from launcher.host import sandbox_check
+from launcher.host import sandbox
 from launcher.model import guest as layout
 from launcher.model.facts import GuestFacts, Host, Sandbox
 from launcher.model.guest import Guest
 from launcher.model.plan import InGuest, Plan
-from launcher.routes.vm.layout import host_run_folders
 from launcher.state import guests
 
 # Gone after a restart. It holds a digest of the set-up, the version and the sandbox's state.
@@ -98,12 +97,12 @@ def _set_up(backend: Backend, instance: str, guest: Guest, host: Host) -> None:
         f"umask 022; mkdir -p {os.path.dirname(layout.MANAGED)} && {put(layout.MANAGED, json.dumps(guest.managed))}",
     ]
     has_socat = "command -v socat >/dev/null || echo no socat"
-    sandbox = join(sandbox_check.bubblewrap("bwrap", script=f"{has_socat}; {sandbox_check.NEST}"))
+    trial = join(sandbox.bubblewrap("bwrap", script=f"{has_socat}; {sandbox.NEST}"))
     as_user = [
         f"set -e; umask 077; export HOME={layout.HOME}; mkdir -p {layout.SESSIONS} $HOME/.claude",
         "version=$(claude --version)",
         f"restricted=$(grep -qsx 1 /proc/sys/{RESTRICTION.replace('.', '/')} && echo '; {RESTRICTION} is 1' || :)",
-        f"said=$({sandbox} 2>&1) || said=${{said:-it failed}}$restricted",
+        f"said=$({trial} 2>&1) || said=${{said:-it failed}}$restricted",
         f"""printf '%s\\n' {_setup_digest(guest, host)} "$(echo $version)" "$(echo $said)" >{READY}""",
     ]
     for lines, root in ((as_root, True), (as_user, False)):
@@ -137,8 +136,7 @@ def _running(backend: Backend, guest: Guest, host: Host) -> GuestFacts:
 
 def bring_up(plan: Plan) -> GuestFacts:
     guest, backend = described(plan), connect(plan)
-    wanted = [folder for folder in host_run_folders(plan.launch) if folder in guest.protected and guest.engine.protects]
-    made = [folder for folder in wanted if not os.path.isdir(folder)]
+    made = [folder for folder in guest.made if guest.engine.protects and not os.path.isdir(folder)]
     try:
         for folder in made:
             os.makedirs(folder, exist_ok=True)

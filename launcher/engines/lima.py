@@ -7,10 +7,9 @@ import subprocess
 from collections.abc import Mapping, Sequence
 
 from launcher.base import files, shapes, terminal
-from launcher.base.data import shipped
 from launcher.base.errors import Unavailable
 from launcher.base.files import Table
-from launcher.base.paths import Folders
+from launcher.base.paths import Folders, shipped
 from launcher.claude import versions
 from launcher.engines import Backend, image
 from launcher.model import guest as layout

@@ -3,10 +3,10 @@
 import os
 import pwd
 from functools import partial
+from typing import NamedTuple
 
 from launcher.base import paths, process, shapes
 from launcher.base.errors import BadConfig
-from launcher.base.lean_typing import NamedTuple
 from launcher.base.names import Platform
 from launcher.claude import arguments, locations, schema, variables
 from launcher.claude.arguments import ClaudeArgs
@@ -14,10 +14,11 @@ from launcher.claude.settings import REPOSITORY, Layer, Settings
 from launcher.config import policy, selection
 from launcher.config.policy import Policy
 from launcher.config.selection import Config
-from launcher.host import binary, git_signing, helpers, project, sandbox, scopes, surroundings
+from launcher.host import binary, project, sandbox, scopes, surroundings
+from launcher.host.spelling import FoldingDisk
 from launcher.model.facts import Binary, Disk, Host, Project, Sandbox
 from launcher.model.guest import ENGINES
-from launcher.model.launch import requested
+from launcher.state import guests, seen
 
 
 class Workspace(NamedTuple):
@@ -53,8 +54,6 @@ def _account() -> pwd.struct_passwd | None:
 def _disk(platform: Platform) -> Disk:
     if platform == "linux" and not os.path.isdir(locations.WINDOWS_DRIVE):
         return Disk()
-    from launcher.host.spelling import FoldingDisk
-
     return FoldingDisk("/" if platform == "macos" else os.path.dirname(locations.WINDOWS_DRIVE))
 
 
@@ -105,17 +104,6 @@ def _sandbox(workspace: Workspace, env: dict[str, str], settings: Settings) -> S
     return workspace.disk.once(("sandbox", own, proc, nests, *pinned.values()), check)
 
 
-def _can_enclose(host: Host, settings: Settings) -> bool:
-    """On Linux the sandbox's own trial has shown it. On macOS it counts once a write has been seen to fail."""
-    if host.platform == "linux":
-        return os.uname().machine in ("x86_64", "aarch64") and not settings.value("sandbox.enableWeakerNestedSandbox")
-    if not host.helpers:
-        return True
-    from launcher.host import seatbelt
-
-    return host.platform == process.PLATFORM and host.disk.once("seatbelt", seatbelt.refuses_a_write)
-
-
 def _found_layers(workspace: Workspace, args: ClaudeArgs, folder: str, user: str, cowork: bool) -> list[Layer]:
     disk, sources = workspace.disk, (args.last("--setting-sources"), args.last("--project-config-root"), cowork)
     return [
@@ -162,14 +150,10 @@ def host(workspace: Workspace, config: Config, user_args: ClaudeArgs, named: str
         moved=tuple(dict.fromkeys(pair for pair in pairs if pair[0] in surroundings.WATCHED and pair[1])),
         side_doors=workspace.disk.once("side doors", lambda: surroundings.side_doors(home)),
         temp=os.path.join(paths.absolute(temp, home, project.cwd), f"claude-{os.getuid()}"),
-        git_signs=workspace.disk.once("signs", lambda: git_signing.is_on(project, env, home)),
+        heard=seen.everything(workspace.folders),
         windows_policy=scopes.windows_policy(),
     )
-    found = found._replace(helpers=helpers.find(requested(found, config, user_args)))
-    found = found._replace(can_enclose=_can_enclose(found, settings))
     if config.profile.route == "vm" or config.profile.vm or "scrub" not in config.policy.allowed_routes:
-        from launcher.state import guests
-
         usable = [name for name in ENGINES if name != "apple" or workspace.platform == "macos"]
         engines = tuple(name for name in usable if workspace.which(ENGINES[name].program))
         return found._replace(engines=engines, guest=guests.last_facts(found, config.profile.vm))

@@ -4,9 +4,9 @@ import json
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import NamedTuple
 
 from launcher.base import files, process
-from launcher.base.lean_typing import NamedTuple
 from launcher.claude import arguments, variables
 
 

@@ -1,11 +1,11 @@
-"""The project around a folder. Git's files are read, never git itself: a repository can make it run programs."""
+"""The project around a folder. A launch reads git's files and does not run git, which a repository can make run programs."""
 
 import mmap
 import os
 import re
 from contextlib import suppress
 
-from launcher.base import files, paths
+from launcher.base import files, paths, process
 from launcher.base.errors import Unavailable
 from launcher.model.facts import Project
 
@@ -78,3 +78,20 @@ def around(cwd: str, home: str) -> Project:
         if root in ("/tmp", "/private/tmp"):  # anyone can put a .git there
             break
     return Project(cwd, cwd, uses_npm=_uses_npm(cwd, cwd, None))
+
+
+def is_tracked(path: str) -> bool:
+    """Whether the repository around a file tracks it. In doubt it does. Listing the index runs no program."""
+    found = around(os.path.dirname(path), "/")  # a repository of dotfiles at the home folder counts too
+    if not found.git_dir or "/.git/" in path:
+        return False
+    git = process.which("git", os.environ, found.root, "/")
+    inert = [
+        "-c",
+        "core.fsmonitor=false",
+        "--literal-pathspecs",
+        f"--git-dir={found.git_dir}",
+        f"--work-tree={found.root}",
+    ]
+    listing = process.capture([git or "git", "-C", found.root, *inert, "ls-files", "--", path], {})
+    return listing.status != 0 or bool(listing.output)

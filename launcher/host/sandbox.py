@@ -1,10 +1,11 @@
 """Whether Claude Code's sandbox can start here. It is tried at every launch, so the answer is never stale."""
 
 import os
+import signal
+import subprocess
 from collections.abc import Iterable, Mapping
 
 from launcher.base import process
-from launcher.host import sandbox_check
 from launcher.model.facts import Sandbox
 
 PACKAGES = {"bwrap": "bubblewrap", "socat": "socat"}
@@ -17,6 +18,32 @@ INSTALLERS = {
 }
 RESTRICTING = "/etc/apparmor.d/bwrap-userns-restrict"  # Ubuntu's; it lets bubblewrap start, and strips what that runs
 NESTED = "the namespace that Claude Code makes inside bubblewrap"
+
+BWRAP = "--ro-bind / / --dev /dev --unshare-user --unshare-pid --unshare-net --die-with-parent".split()
+# Claude Code's seccomp helper makes a second user namespace inside bubblewrap's, which AppArmor can forbid by itself.
+NEST = "! command -v unshare >/dev/null || exec unshare --user --map-root-user true"
+MACOS = ["/usr/bin/sandbox-exec", "-p", "(version 1)(allow default)", "/usr/bin/true"]
+SECONDS = 5
+
+
+def bubblewrap(program: str, proc: bool = True, script: str = NEST) -> list[str]:
+    """Without `proc`, the sandbox mounts no /proc of its own."""
+    return [program, *BWRAP, *(("--proc",) if proc else ("--bind", "/proc")), "/proc", "/bin/sh", "-c", script]
+
+
+def _complaint(argv: list[str]) -> str | None:
+    """Start the sandbox around nothing. None if that works."""
+    try:
+        done = subprocess.run(argv, env={}, stdin=subprocess.DEVNULL, capture_output=True, timeout=SECONDS)
+    except subprocess.TimeoutExpired:
+        return f"{argv[0]} did not finish"
+    except OSError as error:
+        return f"{argv[0]}: {error.strerror}"
+    said = done.stderr.decode(errors="replace").strip()
+    # Where whoever started us ignores SIGCHLD, the status is lost and only its words tell.
+    if done.returncode or (said and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN):
+        return said or f"{argv[0]} failed"
+    return None
 
 
 def _kernel(name: str) -> str:
@@ -66,7 +93,7 @@ def check_linux(env: Mapping[str, str], pinned: Mapping[str, str | None], proc: 
         command = next((line for tool, line in INSTALLERS.items() if any(process.on_path(tool, env))), None)
         fix = f"Run: {command or INSTALLERS['apt-get']} {' '.join(missing)}"
         return Sandbox("missing", f"{' and '.join(missing)} {'is' if len(missing) == 1 else 'are'} not installed", fix)
-    said = sandbox_check.run(sandbox_check.bubblewrap(found["bwrap"], proc, sandbox_check.NEST if nests else ":"))
+    said = _complaint(bubblewrap(found["bwrap"], proc, NEST if nests else ":"))
     if said is None:
         return Sandbox()
     container = any(os.path.exists(mark) for mark in ("/.dockerenv", "/run/.containerenv")) or "mount proc" in said
@@ -75,6 +102,6 @@ def check_linux(env: Mapping[str, str], pinned: Mapping[str, str | None], proc: 
 
 
 def check_macos() -> Sandbox:
-    said = sandbox_check.run(sandbox_check.MACOS)
+    said = _complaint(MACOS)
     fix = "Start sbx-claude from a terminal that is not itself in a sandbox."
     return Sandbox("blocked", f"the macOS sandbox does not start ({said})", fix) if said else Sandbox()

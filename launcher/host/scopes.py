@@ -4,11 +4,11 @@ import json
 import os
 from collections.abc import Iterator
 from functools import cache
+from typing import NoReturn
 
 from launcher.base import files, paths, process, shapes
 from launcher.base.errors import BadConfig
 from launcher.base.files import Table
-from launcher.base.lean_typing import NoReturn
 from launcher.base.names import Platform
 from launcher.claude import locations, schema
 from launcher.claude.arguments import ClaudeArgs

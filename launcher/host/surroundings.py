@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 
 from launcher.base import files, paths, secrets
 from launcher.base.errors import BadConfig
@@ -35,8 +36,6 @@ def variables_in(tables: Iterable[tuple[str, Table]]) -> list[tuple[str, str, st
 
 
 def _matches(pattern: str) -> list[str]:
-    from fnmatch import fnmatchcase
-
     folder, name = os.path.split(pattern)
     if "*" not in name:
         return [pattern]

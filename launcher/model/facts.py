@@ -3,13 +3,14 @@
 import os
 import stat
 from collections.abc import Callable, Hashable
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from launcher.base.files import Table, peek
-from launcher.base.lean_typing import Any, Literal, NamedTuple, TypeVar
 from launcher.base.names import Platform
 from launcher.base.paths import Folders, within
 from launcher.claude.settings import Layer
 from launcher.claude.versions import Version
+from launcher.model.helper import Helper
 
 T = TypeVar("T")
 V = TypeVar("V")
@@ -144,18 +145,11 @@ class GuestFacts(NamedTuple):
     state: Table | None = None  # its .claude.json
 
 
-class Helper(NamedTuple):
-    """A program that Claude Code starts by itself, outside its sandbox."""
+class Supervisor(NamedTuple):
+    """Claude Code's, which hands its own environment to every background session."""
 
-    kind: str
-    command: str  # as a line of shell
-    file: str
-    key: str
-    wrapped: bool = True  # Claude Code starts it through the shell prefix
-    server: str = ""  # an MCP or language server's name
-    argv: tuple[str, ...] = ()
-    name: str = ""
-    tie: str = ""  # what lets it run the project's code
+    variables: tuple[str, ...] = ()
+    set_by_wrapper: tuple[str, ...] = ()  # those that an organisation's process wrapper adds, changes or removes
 
 
 class Host(NamedTuple):
@@ -183,6 +177,14 @@ class Host(NamedTuple):
     can_enclose: bool = True
     is_guest: bool = False  # these facts describe the inside of a guest
     terminal: bool = True  # standard output is one; otherwise Claude Code shows no prompt
+    heard: frozenset[str] = frozenset()  # the digests of the notes that the user has been told once
+    service_socket: int = -1  # a descriptor on loopback, at which the session's process answers commands
+    service_port: int = 0
+    # Known only after the gate.
+    tokens: tuple[tuple[str, str], ...] = ()  # each variable of [tokens], with its real value
+    notices: tuple[str, ...] = ()  # what stands in the way of a port or a token
+    supervisor: Supervisor = Supervisor()
+    accepts_no_sandbox: bool = False  # the user has said yes to a start without one
 
     @property
     def home(self) -> str:

@@ -1,11 +1,11 @@
 """Findings, and how far they lower a verdict. docs/findings.md lists the ids."""
 
 from collections.abc import Iterable
+from typing import Literal, NamedTuple
 
 from launcher.base.files import Table
-from launcher.base.lean_typing import Literal, NamedTuple
 from launcher.base.names import PROMISES, SEVERITIES, VERDICTS, Promise, Severity, Verdict
-from launcher.claude.settings import Layer
+from launcher.claude.settings import MANAGED, Layer
 
 REACH: dict[Promise, str] = {
     "files": "change files outside the project",
@@ -23,7 +23,7 @@ class Finding(NamedTuple):
     fix: str
     file: str = ""
     key: str = ""
-    opens: tuple[Promise, ...] = PROMISES
+    opens: tuple[Promise, ...] = ()  # what a partial finding leaves open; a grave one leaves everything in doubt
     declared: bool = False  # by the profile or the policy, on purpose
     by_root: bool = False
     say: object = None  # a note that is said at a launch: ALWAYS, or once for each value of this
@@ -44,6 +44,10 @@ class Finding(NamedTuple):
         """Whether it puts the sandbox itself in doubt."""
         return self.severity in ("unknown", "uncontained")
 
+    @property
+    def left_open(self) -> tuple[Promise, ...]:
+        return self.opens or (PROMISES if self.is_grave else ())
+
     def as_json(self) -> Table:
         fields = {"id": self.id, "severity": self.severity, "message": self.message, "fix": self.fix}
         return {**fields, "source": {"file": self.file or None, "key": self.key or None}}
@@ -63,5 +67,10 @@ def gaps(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def opened(findings: Iterable[Finding]) -> list[Promise]:
-    found = {part for finding in gaps(findings) for part in finding.opens}
+    found = {part for finding in gaps(findings) for part in finding.left_open}
     return [part for part in PROMISES if part in found]
+
+
+def removal(layer: Layer | None, what: str = "that key", otherwise: str = "") -> str:
+    verb = "Ask the administrator to remove" if layer and layer.scope in (*MANAGED, "policy") else "Remove"
+    return f"{verb} {what}, or {otherwise}." if otherwise else f"{verb} {what}."

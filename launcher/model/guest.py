@@ -1,10 +1,11 @@
 """What a guest is made of."""
 
 import os
+import re
+from typing import NamedTuple
 
 from launcher.base import files
 from launcher.base.files import Table
-from launcher.base.lean_typing import NamedTuple
 
 VOLUME = "/sbx"  # persistent, and outside what the scrub variable makes writable
 HOME = f"{VOLUME}/home"
@@ -47,6 +48,8 @@ class Guest(NamedTuple):
     shares: tuple[Mount, ...]
     pinned: tuple[str, ...]  # folders that must not be renamed, or what is read-only inside them could be replaced
     protected: tuple[str, ...]  # what the host later runs or reads, to be read-only
+    unprotected: tuple[str, ...]  # the same, where it cannot be
+    made: tuple[str, ...]  # protected folders, to be made if they are missing
     options: Table  # the profile's [vm]
     managed: Table
 
@@ -61,7 +64,5 @@ class Guest(NamedTuple):
 
 def name_for(root: str, salt: str = "") -> str:
     """Short, because Lima puts it in the path of a socket."""
-    import re
-
     label = re.sub(r"[^a-z0-9]+", "-", os.path.basename(root).lower())[:12].strip("-") or "project"
     return f"sbx-{label}-{files.digest([root, salt])[:8]}"

@@ -1,20 +1,23 @@
 """One launch, as the routes and the rules see it."""
 
 import os
+from typing import NamedTuple
 
 from launcher.base import paths
-from launcher.base.data import by_name
 from launcher.base.files import Table
-from launcher.base.lean_typing import NamedTuple
+from launcher.base.names import RouteName
+from launcher.base.paths import by_name
 from launcher.claude import arguments, cli, keys, variables, versions
 from launcher.claude.arguments import ClaudeArgs, Kind
 from launcher.claude.settings import Layer, Settings
 from launcher.config.selection import Config
+from launcher.model.access import Access
 from launcher.model.facts import Host
 
 # In a session's folder.
 SETTINGS = "settings.json"
 COMMAND_ENV = "env.sh"
+EXIT_PIPE = "exit-line"
 
 
 class Launch(NamedTuple):
@@ -24,6 +27,8 @@ class Launch(NamedTuple):
     args: ClaudeArgs  # with the profile's, and our --settings
     kind: Kind
     settings: Settings
+    route: RouteName = "direct"  # these two are set as a route is set up
+    access: Access = Access()
 
     @property
     def configured(self) -> bool:

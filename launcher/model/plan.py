@@ -1,15 +1,27 @@
 """The plan of a launch: its route, final command line, environment, settings and verdict."""
 
-from launcher.base import shapes
+import json
+from typing import Literal, NamedTuple
+
+from launcher.base import files, shapes, terminal
 from launcher.base.errors import Failure
 from launcher.base.files import Table
-from launcher.base.lean_typing import Literal, NamedTuple
 from launcher.base.names import RouteName, Verdict
 from launcher.claude import variables, versions
 from launcher.model import findings
 from launcher.model.findings import Finding
 from launcher.model.guest import Guest
 from launcher.model.launch import Launch
+
+ANNOUNCEMENTS = "companyAnnouncements"
+IN_FOOTER = {"contained": "sbx ✓", "partial": "sbx ½", "unknown": "sbx ?", "uncontained": "NO sbx"}
+DEPTH = "SBX_CLAUDE_DEPTH"
+
+
+def depth(env: dict[str, str]) -> int:
+    """How many launchers this process is inside. Nesting is fine; a loop that nothing else caught is not."""
+    text = env.get(DEPTH, "")
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 6 else 0
 
 
 class InGuest(NamedTuple):
@@ -28,7 +40,9 @@ class Plan(NamedTuple):
     start: Start = "replace"
     findings: tuple[Finding, ...] = ()
     proven: bool = False  # each promise was shown to be kept, or a finding names the gap
-    links: tuple[tuple[str, str], ...] = ()  # links that the sandbox loses, with their targets
+    variables: tuple[tuple[str, str], ...] = ()  # that the route sets in Claude Code's own environment
+    carried: tuple[tuple[str, str], ...] = ()  # our environment, for a session that does not inherit it
+    lost_links: tuple[tuple[str, str], ...] = ()  # as `Access.links`, for those that scrub's fence hides
     chosen: RouteName = "direct"  # the route that was asked for or picked, which may hand -p to another
     why: str = ""
     refusal: str = ""
@@ -48,6 +62,12 @@ class Plan(NamedTuple):
         return self.launch.configured and not isinstance(self.start, Failure)
 
     @property
+    def says_exit_line(self) -> bool:
+        """Whether that is left to the session's process, since the launcher becomes Claude Code."""
+        host = self.launch.host
+        return self.start == "replace" and self.launch.kind == "session" and host.terminal and not host.is_guest
+
+    @property
     def summary(self) -> Table:
         """What every report says of a launch."""
         version, name = versions.spell(self.launch.host.claude.version), self.launch.config.profile.name
@@ -58,10 +78,32 @@ class Plan(NamedTuple):
         return {f"SBX_CLAUDE_{name.upper()}": value for name, value in self.summary.items() if name != "version"}
 
     @property
+    def notices(self) -> list[str]:
+        """What the user should hear although nothing is wrong."""
+        host = self.launch.host
+        notes = (note for note in self.findings if note.say and files.digest(note.say) not in host.heard)
+        return [*(f"{note.message}. {note.fix}" for note in notes), *host.notices]
+
+    def _announcement(self) -> Table:
+        """Claude Code's screen covers what was said before it. It shows one, so ours gives way to an organisation's."""
+        launch, lines = self.launch, [f"sbx-claude: {terminal.printable(line)}" for line in self.notices]
+        if lines and launch.kind == "session" and not any(launch.settings.entries(ANNOUNCEMENTS)):
+            return {ANNOUNCEMENTS: ["\n".join(lines)]}
+        return {}
+
+    @property
     def settings(self) -> Table:
-        """The content of the file that --settings names."""
-        table: Table = shapes.merge(self.innermost.launch.settings.ours(), {"env": self.exports})
-        return table if self.configured else {}
+        if not self.configured:
+            return {}
+        inner = self.innermost
+        table: Table = shapes.merge({"env": dict(inner.carried)}, inner.launch.settings.ours())
+        labels = {**self.exports, variables.FOOTER: IN_FOOTER[self.verdict]}
+        return {**table, "env": {**table["env"], **labels}, **self._announcement()}
+
+    @property
+    def settings_text(self) -> str:
+        """The file that --settings names: what the check reads, what `explain` shows, and what is written."""
+        return json.dumps(self.settings)
 
     @property
     def env(self) -> dict[str, str]:
@@ -69,15 +111,22 @@ class Plan(NamedTuple):
         changes = dict(self.launch.config.profile.env)
         if not self.configured:
             return changes
-        ours = self.settings["env"]
+        ours = self.innermost.launch.settings.ours().get("env", {})
         changes |= {name: str(ours[name]) for name in (variables.SCRUB, variables.NO_AGENT_VIEW) if name in ours}
-        changes["PWD"] = self.launch.host.project.cwd
+        changes |= {**dict(self.innermost.variables), "PWD": self.launch.host.project.cwd}
         # A supervisor hands its environment to sessions that are not ours, which must not inherit our verdict.
         return changes if self.start in ("detach", "attach") else changes | self.exports
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The whole of it. What described an outer session, inside which this launch is, stays behind."""
+        outer = (*self.exports, variables.PROJECT_DIR) if self.configured else ()
+        env = {name: value for name, value in self.launch.host.env.items() if name not in outer}
+        return {**env, **self.env, DEPTH: str(depth(env) + 1)}
 
     def adding(self, *more: Finding) -> "Plan":
         return self._replace(findings=findings.ordered((*self.findings, *more)))
 
-    def with_setting(self, key: str, value: object) -> "Plan":
-        """With one setting changed after it was judged."""
-        return self._replace(launch=self.launch.adding(shapes.nest(key, value)))
+    def with_settings(self, settings: Table) -> "Plan":
+        """For a route that is setting it up."""
+        return self._replace(launch=self.launch.adding(settings))

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator
 
-from launcher.base.names import Promise
 from launcher.claude import variables
-from launcher.model.findings import Finding
+from launcher.model.findings import Finding, removal
 from launcher.model.launch import Launch
 from launcher.model.plan import Plan
-from launcher.routes import Route, common, proof
+from launcher.routes import common
 from launcher.rules import machine, prompts
-from launcher.rules.loosening import removal
 
 COSTS = (
     "each turn makes one more model request (about 21 KB, to Haiku), for the session's status; the start is slower; "
@@ -25,24 +23,33 @@ def disabled(launch: Launch) -> Iterator[Finding]:
         yield Finding("background-disabled", "uncontained", "Background sessions are turned off", fix).at(layer, key)
 
 
+def _carried(plan: Plan) -> tuple[tuple[str, str], ...]:
+    """The session gets the supervisor's variables, not ours, but the settings' `env` does arrive.
+
+    Settings cannot unset a variable, so one that only the supervisor has is made empty.
+    """
+    supervisor = plan.launch.host.supervisor
+    tables = (table for table, _ in plan.launch.settings.everywhere("env") if isinstance(table, dict))
+    settled = {*(name for table in tables for name in table), *supervisor.set_by_wrapper}
+    given = dict.fromkeys(supervisor.variables, "") | plan.environment
+    return tuple(
+        (name, value) for name, value in given.items() if name not in settled and variables.is_inheritable(name)
+    )
+
+
 def set_up(launch: Launch) -> Plan:
-    # The agent is told to keep its scripts in the session's own folder, so commands have to see them there.
-    scratch = {"sandbox": {"filesystem": {"allowRead": [f"{launch.host.config_dir}/jobs/*/tmp"]}}}
-    launch, obstacles = (
-        common.sandboxed(launch).adding(scratch),
-        (prompts.scrub_forced, disabled, machine.guarded_folder),
+    plan = common.with_obstacles(
+        common.sandboxed(launch, "background"), prompts.scrub_forced, disabled, machine.guarded_folder
     )
     if launch.args.detached:
-        return common.plan(launch, "background", *obstacles)._replace(start="detach")
+        plan = plan._replace(start="detach")
+        return plan._replace(carried=_carried(plan))
     # By default a background session moves its edits to a worktree, and commits and pushes them.
-    launch = launch.adding({"worktree": {"bgIsolation": "none"}})
+    plan = plan.with_settings({"worktree": {"bgIsolation": "none"}})
     if not launch.host.terminal:  # Claude Code then behaves as under -p, and there is nothing to attach
-        return common.plan(launch, "background", *obstacles)
-    return common.plan(launch, "background", *obstacles, flags=("--bg",))._replace(start="attach")
+        return plan
+    plan = plan._replace(argv=(plan.argv[0], "--bg", *plan.argv[1:]), start="attach")
+    return plan._replace(carried=_carried(plan))
 
 
-def shows(plan: Plan) -> set[Promise] | None:
-    return proof.sandbox(plan, lambda launch: proof.final_args(plan).detached or not launch.host.terminal)
-
-
-ROUTE = Route(COSTS, set_up, shows, promptless=lambda _: "direct")
+ROUTE = common.Route("background", COSTS, set_up)

@@ -2,15 +2,12 @@
 
 from collections.abc import Iterator
 
-from launcher.base.names import Promise
-from launcher.claude import variables, versions
+from launcher.claude import versions
 from launcher.model.findings import Finding
 from launcher.model.launch import Launch
 from launcher.model.plan import Plan
-from launcher.routes import Route, common, proof
+from launcher.routes import common
 from launcher.rules import prompts
-
-NO_AGENT_VIEW = {"disableAgentView": True, "env": {variables.NO_AGENT_VIEW: "1"}}
 
 
 def _covers_bang(launch: Launch) -> bool:
@@ -33,15 +30,10 @@ def bang_unsandboxed(launch: Launch) -> Iterator[Finding]:
 
 
 def set_up(launch: Launch) -> Plan:
-    launch = common.sandboxed(launch)
+    plan = common.sandboxed(launch, "direct")
     if launch.kind == "session" and _covers_bang(launch):
-        launch = launch.adding(NO_AGENT_VIEW)
-    return common.plan(launch, "direct", prompts.scrub_forced, bang_unsandboxed)
+        plan = plan.with_settings(common.NO_AGENT_VIEW)
+    return common.with_obstacles(plan, prompts.scrub_forced, bang_unsandboxed)
 
 
-def shows(plan: Plan) -> set[Promise] | None:
-    promptless = proof.final_args(plan).kind(plan.launch.host.claude.version) == "print"
-    return proof.sandbox(plan, lambda launch: promptless or (_covers_bang(launch) and launch.agent_view_closed))
-
-
-ROUTE = Route("", set_up, shows, promptless=lambda _: "direct")
+ROUTE = common.Route("direct", "", set_up)

@@ -1,6 +1,5 @@
 """Make the plan of a launch. This reads and changes nothing."""
 
-from launcher import routes
 from launcher.base.names import RouteName
 from launcher.claude import versions
 from launcher.claude.arguments import ClaudeArgs
@@ -9,8 +8,10 @@ from launcher.model.facts import Host
 from launcher.model.findings import Finding
 from launcher.model.launch import Launch, requested
 from launcher.model.plan import Plan
-from launcher.routes import auto
-from launcher.rules import prompts
+from launcher.routes import auto, common, vm
+from launcher.rules import forbidden, prompts
+
+ROUTES: dict[RouteName, common.Route] = {**auto.ON_THE_HOST, "vm": vm.ROUTE}
 
 
 def _refusal(launch: Launch, route: RouteName) -> str:
@@ -26,8 +27,6 @@ def _refusal(launch: Launch, route: RouteName) -> str:
             f"and this is {versions.spell(version)}; run `claude update`"
         )
     if policy.grants is not None:
-        from launcher.rules import forbidden
-
         return forbidden.refusal(launch)
     return ""
 
@@ -46,10 +45,14 @@ def make(host: Host, config: Config, user_args: ClaudeArgs) -> Plan:
     launch = requested(host, config, user_args)
     if not launch.configured and (launch.kind, config.profile.route) != ("attach", "vm"):
         return _subcommand(launch)
-    plan = auto.plan(launch)
-    if launch.kind == "session" and (costs := routes.get(plan.route).costs):
+    plan = auto.plan(launch, ROUTES)
+    if launch.kind == "session" and (costs := ROUTES[plan.route].costs):
         message, fix = f"On the {plan.route} route: {costs}", "`sbx-claude sbx use` switches to another profile."
         plan = plan.adding(
             Finding("route-cost", "note", message, fix, key="route", say=("route", plan.route), health="pass")
         )
     return plan._replace(refusal=_refusal(launch, plan.chosen) or plan.refusal)
+
+
+def judged(plan: Plan) -> Plan:
+    return common.judged(plan, ROUTES[plan.route])

@@ -2,17 +2,13 @@
 
 from collections.abc import Iterator
 
-from launcher.base import paths
-from launcher.base.names import Promise, RouteName
-from launcher.claude import locations, placeholders, variables
-from launcher.model import access
-from launcher.model.findings import ALWAYS, Finding
+from launcher.claude import placeholders, variables
+from launcher.model.findings import ALWAYS, Finding, removal
 from launcher.model.launch import Launch
 from launcher.model.plan import Plan
-from launcher.routes import Route, common, fence, proof
-from launcher.routes.direct import NO_AGENT_VIEW
+from launcher.render import fence
+from launcher.routes import common
 from launcher.rules import prompts
-from launcher.rules.loosening import removal
 
 COSTS = (
     "permission mode is manual; package.json, lock files, .env*, scripts/ and .github/ are read-only; "
@@ -63,7 +59,7 @@ def _fence_findings(launch: Launch, built: fence.Fence) -> Iterator[Finding]:
     fix = "Use the background route."
     for folder in built.gaps:
         message = f"The write fence cannot close {launch.short(folder)}: commands can create files directly in it"
-        yield Finding("fence-gap", "partial", message, fix, opens=("files",))
+        yield Finding("fence-gap", "partial", message, fix, key="route", opens=("files",))
     if built.is_large:
         hidden = f", and {built.left_hidden} of them stay hidden" if built.left_hidden else ""
         yield Finding(
@@ -72,42 +68,23 @@ def _fence_findings(launch: Launch, built: fence.Fence) -> Iterator[Finding]:
 
 
 def set_up(launch: Launch) -> Plan:
-    obstacles = (unavailable, prompts.agent_view_open, mode_conflict, read_only)
-    launch = common.sandboxed(launch).adding(NO_AGENT_VIEW).adding({"env": {variables.SCRUB: "1"}})
+    plan = common.sandboxed(launch, "scrub", scrub="1").with_settings(common.NO_AGENT_VIEW)
+    plan = common.with_obstacles(plan, unavailable, prompts.agent_view_open, mode_conflict, read_only)
     if launch.host.platform != "linux":
-        return common.plan(launch, "scrub", *obstacles)
-    built = fence.around(launch)
+        return plan
+    built = fence.around(plan.launch)
     filesystem = {"denyWrite": built.deny_write, "denyRead": built.deny_read, "allowRead": built.allow_read}
-    plan = common.plan(launch.adding({"sandbox": {"filesystem": filesystem}}), "scrub", *obstacles)
-    refusal = "Claude Code cannot make a worktree on the scrub route; use `--profile background`"
-    plan = plan._replace(links=(*plan.links, *built.links), refusal=refusal if launch.args.has("--worktree") else "")
+    plan = plan.with_settings({"sandbox": {"filesystem": filesystem}})._replace(lost_links=tuple(built.links))
+    if launch.args.has("--worktree"):
+        plan = plan._replace(
+            refusal="Claude Code cannot make a worktree on the scrub route; use `--profile background`"
+        )
     return plan.adding(*_fence_findings(launch, built))
 
 
-def _is_fenced(launch: Launch) -> bool:
-    """Each of the variable's roots is closed, or each entry of one that takes no new ones."""
-    disk = launch.host.disk
-    shut = {path for path, *_ in access.listed(launch, "protect")}
-    granted = {grant.path for grant in access.grants(launch) if grant.access != "read"} | {launch.host.temp}
-    covered = shut | granted | set(access.read_denies(launch))
-    for root in (disk.real(root) for root in locations.SCRUB_WRITABLE if disk.exists(root)):
-        if (shut | granted).isdisjoint(paths.lineage(root)) and covered.isdisjoint(paths.lineage(root)[1:]):
-            entries = disk.entries(root)
-            if entries is None or disk.writable(root) or any(disk.real(e) == e and e not in covered for e in entries):
-                return False
-    return True
+def is_forced(launch: Launch) -> bool:
+    """Whether settings that outrank ours turn the variable on, which then needs its fence even with no `!` prompt."""
+    return launch.adding({"env": {variables.SCRUB: "0"}}).scrubbed
 
 
-def shows(plan: Plan) -> set[Promise] | None:
-    def holds(launch: Launch) -> bool:
-        return launch.scrubbed and (launch.kind == "print" or launch.agent_view_closed)
-
-    return proof.sandbox(plan, holds, _is_fenced(plan.launch))
-
-
-def _promptless(launch: Launch) -> RouteName:
-    """No route is needed, unless settings that outrank ours force the variable, which then needs its fence."""
-    return "scrub" if launch.adding({"env": {variables.SCRUB: "0"}}).scrubbed else "direct"
-
-
-ROUTE = Route(COSTS, set_up, shows, _promptless)
+ROUTE = common.Route("scrub", COSTS, set_up)

@@ -1,13 +1,11 @@
 """The rules, in one list. Each is a small function with its finding's id, message and fix beside the condition."""
 
-from collections.abc import Callable, Iterator
-
+from launcher.features.table import FEATURES
 from launcher.model import findings
+from launcher.model.feature import Rule
 from launcher.model.findings import Finding
 from launcher.model.launch import Launch
-from launcher.rules import doors, grants, helpers, loosening, machine, notes, prompts, variables
-
-Rule = Callable[[Launch], Iterator[Finding]]
+from launcher.rules import loosening, machine, notes, paths_opened, prompts, variables
 
 RULES: tuple[Rule, ...] = (
     machine.version_unknown, machine.sandbox_unavailable, machine.managed_unreadable, machine.policy_helper,
@@ -15,9 +13,9 @@ RULES: tuple[Rule, ...] = (
     loosening.not_strict, loosening.platform_left_out, loosening.loose_keys, loosening.every_domain,
     loosening.excluded_commands,
     variables.key_visible, variables.secrets_passed, variables.secrets_kept,
-    grants.granted_paths, grants.reopened_stores, grants.denial_undone, grants.stores_visible,
-    helpers.helper_open, helpers.prefix_taken, helpers.preloaded, helpers.file_tools_open, prompts.elsewhere,
-    doors.ports, doors.tokens, doors.signing, doors.localhost_on_linux, doors.gh_in_keychain,
+    paths_opened.granted_paths, paths_opened.reopened_stores, paths_opened.denial_undone, paths_opened.stores_visible,
+    prompts.elsewhere,
+    *(rule for feature in FEATURES for rule in feature.rules),
     notes.version, notes.rejected_files, notes.unknown_keys, notes.newer_keys, notes.ignored_keys,
     notes.overridden_keys, notes.own_login, notes.untrusted_repository, notes.project_runs_later, notes.store_replaced,
 )  # fmt: skip

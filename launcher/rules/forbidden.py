@@ -1,16 +1,15 @@
 """Grants that users have given themselves, in whatever file, and that the policy's `grants` does not let them."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from launcher.base import paths, shapes
-from launcher.base.data import shipped
-from launcher.base.lean_typing import NamedTuple
-from launcher.claude.keys import DOMAINS
-from launcher.claude.settings import MANAGED, Layer, rule_pattern
+from launcher.base.paths import shipped
+from launcher.claude.settings import MANAGED, Layer
 from launcher.config import keys
-from launcher.model import access
+from launcher.model import grants
 from launcher.model.launch import Launch
-from launcher.rules.grants import TEMPORARY
+from launcher.rules.paths_opened import TEMPORARY
 
 # A profile's keys that give a kind of grant, besides those that `sbx allow` writes.
 ALSO = {"reopen": "read", "vm.mounts": "read"}
@@ -45,15 +44,10 @@ def _in_profiles(launch: Launch) -> Iterator[Given]:
 
 
 def _in_settings(launch: Launch) -> Iterator[tuple[str, object, str, Layer]]:
-    settings, root = launch.settings, launch.host.project.root
-    for key in (DOMAINS, "sandbox.network.allow"):
-        yield from (("domain", entry, key, layer) for entry, layer in settings.entries(key))
-    for rule, layer in settings.entries("permissions.allow"):
-        pattern = rule_pattern(rule, "WebFetch") or ""
-        if pattern.startswith("domain:") and not settings.ignores(layer, DOMAINS):
-            yield "domain", pattern.removeprefix("domain:"), "permissions.allow", layer
+    root = launch.host.project.root
+    yield from (("domain", *found) for found in grants.domains(launch))
     # Without a layer it is a working directory of this one launch, which `cd` could as well have chosen.
-    for grant in access.grants(launch):
+    for grant in grants.of(launch):
         if grant.layer and not any(paths.within(grant.path, folder) for folder in (root, *TEMPORARY)):
             yield "read" if grant.access == "read" else "write", launch.short(grant.path), grant.key, grant.layer
 

@@ -6,10 +6,9 @@ from launcher.base import paths, shapes
 from launcher.base.names import Severity
 from launcher.claude import keys, schema, variables, versions
 from launcher.claude.settings import MANAGED, OURS, REPOSITORY, Layer, repository_domains
-from launcher.model import access, stores
-from launcher.model.findings import ALWAYS, Finding
+from launcher.model import grants, stores
+from launcher.model.findings import ALWAYS, Finding, removal
 from launcher.model.launch import Launch
-from launcher.rules.loosening import removal
 
 
 def _written(launch: Launch) -> Iterator[Layer]:
@@ -132,8 +131,8 @@ def project_runs_later(launch: Launch) -> Iterator[Finding]:
 
 def store_replaced(launch: Launch) -> Iterator[Finding]:
     """bubblewrap hides a file by mounting over it, and the mount goes with the file. A hidden folder stays hidden."""
-    host, closed = launch.host, access.read_denies(launch)
-    shown = {path for path, *_ in access.listed(launch, "read")} | access.writable(launch)
+    host, closed = launch.host, grants.read_denies(launch)
+    shown = {path for path, *_ in grants.listed(launch, "read")} | grants.writable(launch)
 
     def stays_hidden(path: str) -> bool:
         above = next((folder for folder in paths.lineage(path)[1:] if folder in closed or folder in shown), None)

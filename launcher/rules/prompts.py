@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from launcher.claude import cli, variables
-from launcher.model.findings import Finding
+from launcher.model.findings import Finding, removal
 from launcher.model.launch import Launch
-from launcher.rules.loosening import removal
 
 UNCOVERED = {
     "agents": Finding(

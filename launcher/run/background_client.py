@@ -16,7 +16,7 @@ from launcher.host.jobs import Job
 from launcher.model.plan import Plan
 from launcher.run import conversations
 from launcher.run.attach import ending_on_signals
-from launcher.state.ledger import Record
+from launcher.state.session_records import Record
 
 RESUMING = ("--continue", "--resume")
 # Only a foreground session shows the notice of bypass mode. This one starts no hook or server, and then ends at once.

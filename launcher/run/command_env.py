@@ -5,89 +5,38 @@ not take code from a folder that commands can write. The script's text shows in 
 """
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from shlex import quote
 
-from launcher.base import files, paths
-from launcher.base.terminal import quote
+from launcher.base import paths
 from launcher.claude import variables
-from launcher.host import tool_settings
-from launcher.model import access, environment
-from launcher.model.launch import Launch
-
-CACHES = {
-    "XDG_CACHE_HOME": "xdg",
-    "PRE_COMMIT_HOME": "xdg/pre-commit",
-    "npm_config_cache": "npm",
-    "PIP_CACHE_DIR": "pip",
-    "UV_CACHE_DIR": "uv",
-    "YARN_CACHE_FOLDER": "yarn",
-    "GOCACHE": "go",
-}
-REGISTRY_WORDS = ("INDEX", "REGISTRY", "GOPROXY")
+from launcher.features.table import FEATURES
+from launcher.model.plan import Plan
 
 
-def _shipped(name: str) -> str:
-    """Without indents and comments: it shares one argument of 128 KiB with the command and the sandbox's mounts."""
-    with open(os.path.join(os.path.dirname(__file__), "inside", name), "rb") as file:
-        lines = map(str.lstrip, file.read().decode().split("\n"))
-    return "\n".join([line for line in lines if line and line[:2] != "# "])
-
-
-def _caches(launch: Launch) -> Iterator[str]:
-    """One that the user has pointed somewhere writable is left alone."""
-    host = launch.host
-    own = {name: host.disk.real(path) for name in CACHES if os.path.isabs(path := launch.variable(name)[0] or "")}
-    writable = access.writable(launch) if own else ()
-    for name, folder in CACHES.items():
-        if not (name in own and any(paths.within(own[name], path) for path in writable)):
-            yield f'export {name}="$_sbx/{folder}"'
-
-
-def _use_copy(tool: tool_settings.Tool, original: str) -> str:
-    """Only where the original is hidden. The scripts of inside/ see to the copies that have no line here."""
-    copy = f'"$_here/{tool.copy}"'
-    uses = [f"export {name}={copy}" for name in tool.variables]
-    if tool.copy.startswith("uv/"):  # UV_CONFIG_FILE would keep uv from reading the project's own settings
-        uses.append('export XDG_CONFIG_DIRS="$_here:${XDG_CONFIG_DIRS:-/etc/xdg}"')
-    if tool.copy.startswith("."):  # no variable names it, but a hidden home folder takes new entries
-        uses.append(f"ln -s {copy} {quote(original)} 2>/dev/null")
-    return f"[ -s {quote(original)} ] || {{ {'; '.join(uses)}; }}" if uses else ""
-
-
-def _private_folder(launch: Launch) -> Iterator[str]:
-    """The folder with the scripts of inside/ and the copies of tools' settings, and the variables that lead to it."""
-    host = launch.host
-    copies = list(tool_settings.copies(host.env))
-    texts = {name: _shipped(name) for name in ("shared.sh", "git.sh", "stores.sh")}
-    texts |= {tool.copy: text for tool, _, text in copies}
-    words = " ".join(quote(word) for word in (host.project.root, *(word for pair in texts.items() for word in pair)))
-    yield f'_sbx="${{TMPDIR:-/tmp}}/sbx-{files.digest(os.fsencode(host.project.root))[:8]}"'
-    yield f'_here="$_sbx/{os.path.basename(host.session)[:12]}"'
-    yield f'[ -d "$_here" ] || /bin/sh -c {quote(_shipped("first.sh"))} sh "$_here" {words} 2>/dev/null'
-    yield _shipped("each.sh")
-    yield from (_use_copy(tool, original) for tool, original, _ in copies)
-    for name in environment.hidden(launch):  # without its registry, a tool would ask the public one
-        if "://" in (value := launch.variable(name)[0] or "") and any(word in name.upper() for word in REGISTRY_WORDS):
-            yield (
-                f"export {name}={quote(tool_settings.public(value))}" if name.isascii() and name.isidentifier() else ""
-            )
-    yield from _caches(launch)
-    yield "unset _sbx _here"
-
-
-def script(launch: Launch, links: Iterable[tuple[str, str]], stale: Iterable[str] = ()) -> str:
-    """`stale` names variables that a supervisor has and this launch has not."""
-    host, lines = launch.host, []
-    if names := [name for name in stale if name.isascii() and name.isidentifier()]:
-        lines.append(f"unset {' '.join(names)}")
-    for link, target in links:
+def _links(plan: Plan) -> Iterator[str]:
+    for link, target in (*plan.launch.access.links, *plan.lost_links):
         make = f"ln -s {quote(target)} {quote(link)}"
-        lines.append(
-            f"[ -L {quote(link)} ] || [ -e {quote(link)} ] || {{ {make} || {{ mkdir -p {quote(os.path.dirname(link))} && {make}; }}; }} 2>/dev/null"
-        )
+        with_folder = f"mkdir -p {quote(os.path.dirname(link))} && {make}"
+        yield f"[ -L {quote(link)} ] || [ -e {quote(link)} ] || {{ {make} || {{ {with_folder}; }}; }} 2>/dev/null"
+
+
+def _stale(plan: Plan) -> list[str]:
+    """The variables that only a running supervisor has."""
+    names = (name for name, _ in plan.carried if name in plan.launch.host.supervisor.variables)
+    return [name for name in names if name.isascii() and name.isidentifier() and name not in plan.environment]
+
+
+def script(plan: Plan) -> str:
+    inner = plan.innermost
+    launch, lines = inner.launch, []
+    if names := _stale(inner):
+        lines.append(f"unset {' '.join(names)}")
     # An excluded command gets this script too, outside the sandbox.
-    lines += ['if [ -n "${SANDBOX_RUNTIME-}" ]; then', *_private_folder(launch), "fi"]
+    lines += ['if [ -n "${SANDBOX_RUNTIME-}" ]; then', *_links(inner)]
+    lines += [line for feature in FEATURES for line in feature.prologue(plan)]
+    lines.append("fi")
     own = launch.config.profile.env.get(variables.ENV_FILE) or launch.written(variables.ENV_FILE)
-    if own and own.isprintable() and not paths.within(own, host.folders.state):
+    if own and own.isprintable() and not paths.within(own, launch.host.folders.state):
         lines.append(f"if [ -r {quote(own)} ]; then . {quote(own)}; fi")
     return "\n".join(lines) + "\n"

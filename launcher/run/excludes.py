@@ -10,7 +10,7 @@ from launcher.base import files, paths
 from launcher.claude import placeholders
 from launcher.host import project
 from launcher.run import traces
-from launcher.state.ledger import Record
+from launcher.state.session_records import Record
 
 
 def _edit(path: str, change: Callable[[bytes], bytes]) -> None:

@@ -16,15 +16,15 @@ from launcher.base import paths, process, shapes
 from launcher.base.errors import Unavailable
 from launcher.engines import lifecycle
 from launcher.engines.lifecycle import put
-from launcher.host import blocked, global_state, jobs, running
+from launcher.host import blocked, global_state, jobs
 from launcher.model import guest as layout
 from launcher.model.facts import GuestFacts
 from launcher.model.plan import Plan
 from launcher.routes.vm import carry
 from launcher.rules import prompts
-from launcher.run import background_client, command_env, conversations, farewell, inheritance, session
-from launcher.state import ledger
-from launcher.state.ledger import Record
+from launcher.run import background_client, conversations, exit_line, running, service, session
+from launcher.state import session_records
+from launcher.state.session_records import Record
 
 FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 # As in session/attach.py, keys go through a pipe so that leaving does not open agent view.
@@ -114,11 +114,7 @@ def _run_script(plan: Plan, inner: Plan) -> str:
 def _stage(plan: Plan, piped: bytes | None) -> None:
     inner, guest = plan.innermost, _facts(plan)
     host, inside = plan.launch.host, inner.launch.host
-    settings = plan.settings
-    if settings and inner.route == "background":
-        settings = inheritance.carried(inner.launch, settings, inside.env, [])
-    script = command_env.script(inner.launch, ())
-    own = session.contents(plan, settings, script) if plan.configured else {}
+    own = session.contents(plan) if plan.configured else {}
     contents = {
         **{os.path.join(inside.session, name): text for name, text in own.items()},
         f"{inside.session}/run": _run_script(plan, inner),
@@ -143,8 +139,11 @@ def _stage(plan: Plan, piped: bytes | None) -> None:
 
 def open_session(plan: Plan, piped: bytes | None = None) -> tuple[Inside, Record]:
     guest = f"{lifecycle.described(plan).backend} {_facts(plan).instance}"
-    record = session.register(plan, {}, keep=plan.launch.args.detached, guest=guest)
-    _stage(plan, piped)
+    record = session.write(plan, guest)
+    try:
+        _stage(plan, piped)
+    finally:
+        service.start(plan, record)
     return Inside(plan, piped is not None), record
 
 
@@ -163,7 +162,7 @@ def run(plan: Plan) -> int:
     else:
         status = place.interact(plan.argv[1:])
     transcripts = place.tails(conversations.pattern(plan.launch.host.project.cwd))
-    farewell.say(blocked.named_in((tail for *_, tail in transcripts), began), farewell.BY_NAME)
+    exit_line.say(blocked.named_in((tail for *_, tail in transcripts), began), exit_line.BY_NAME)
     return status
 
 
@@ -173,7 +172,7 @@ def judge_attach(plan: Plan) -> running.Findings:
 
     def judge(job: jobs.Job) -> running.Findings:
         folder = os.path.basename(os.path.dirname(job.args.last("--settings") or ""))
-        record = ledger.load(os.path.join(plan.launch.host.folders.state, "sessions", folder))
+        record = session_records.load(os.path.join(plan.launch.host.folders.state, "sessions", folder))
         return running.as_launched(record) if record and job.is_session else (prompts.OPEN_IN_GUEST,)
 
     return running.judge_meant(plan.launch.args, Inside(plan).jobs() if guest and guest.instance else [], judge)

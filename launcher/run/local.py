@@ -9,20 +9,20 @@ from contextlib import suppress
 from launcher.base import process
 from launcher.base.errors import Refused, Unavailable
 from launcher.claude import versions
-from launcher.host import global_state, jobs, running
+from launcher.host import global_state, jobs
 from launcher.model import findings
 from launcher.model.plan import Plan
-from launcher.run import background_client, conversations, inheritance, session
+from launcher.run import background_client, conversations, running, service, session
 from launcher.run.attach import attach, ending_on_signals
 from launcher.state import seen
-from launcher.state.ledger import Record
+from launcher.state.session_records import Record
 
 START_SECONDS = 120  # it may be reading a slow pipe
 
 
 class ThisMachine(background_client.Place):
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._host, self._env = plan, plan.launch.host, session.environment(plan)
+        self._plan, self._host, self._env = plan, plan.launch.host, plan.environment
 
     def capture(self, args: Sequence[str], feed: bytes | None = b"") -> process.Result:
         return process.capture([self._host.claude.path, *args], self._env, START_SECONDS if feed is None else 30, feed)
@@ -66,17 +66,18 @@ def _confirm_trust(plan: Plan) -> None:
 
 
 def register(plan: Plan) -> Record:
-    settings, stale = inheritance.for_this_machine(plan.launch, plan.settings, session.environment(plan))
     try:
-        return session.register(plan, settings, stale, keep=plan.start == "detach")
+        record = session.write(plan)
     except OSError as error:
         state = plan.launch.host.folders.state
         raise Unavailable(f"a background session needs to write in {state}: {error.strerror}") from error
+    service.start(plan, record)
+    return record
 
 
 def run(plan: Plan) -> int:
     if plan.start == "join":
         with ending_on_signals():
-            return attach(plan.argv, session.environment(plan))[0]
+            return attach(plan.argv, plan.environment)[0]
     _confirm_trust(plan)
     return background_client.run(plan, ThisMachine(plan), register(plan))

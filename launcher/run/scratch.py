@@ -10,8 +10,9 @@ from contextlib import suppress
 import psutil
 
 from launcher.base.process import UNREADABLE
-from launcher.state import ledger
-from launcher.state.ledger import Record
+from launcher.engines import ending
+from launcher.state import session_records
+from launcher.state.session_records import Record
 
 PREFIX = "sbx-verify-"
 # After the session's own name: the record of these folders, and that of the launch that is measured.
@@ -58,7 +59,7 @@ def _remove(places: list[str]) -> None:
 
 
 def _kill_launch(folder: str) -> None:
-    if launch := ledger.load(folder):
+    if launch := session_records.load(folder):
         with suppress(psutil.Error, OSError):
             process = psutil.Process(launch.pid)
             # A process that came after the record only has the same id.
@@ -73,6 +74,4 @@ def end(record: Record) -> None:
     _kill_launch(record.folder.removesuffix(RECORD) + LAUNCH)
     _remove(record.scratch)
     if record.guest:
-        from launcher.engines import ending
-
         ending.remove_throwaway(record)

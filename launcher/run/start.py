@@ -2,30 +2,35 @@
 
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from launcher.base import process, terminal
 from launcher.base.errors import Failure
-from launcher.base.lean_typing import NoReturn
-from launcher.host import sandbox_check
+from launcher.engines import lifecycle
+from launcher.features.table import FEATURES
 from launcher.model.plan import InGuest, Plan
 from launcher.routes import planner
-from launcher.run import session
-
-
-def become(argv: Sequence[str], env: Mapping[str, str]) -> NoReturn:
-    sandbox_check.settle()
-    process.become(argv, env)
+from launcher.run import exit_line, guest, local, service, session, supervisor
 
 
 def with_guest(plan: Plan) -> Plan:
     """Bring its guest up, if it has one, and plan again: only a running guest can tell its version and its sandbox."""
     if not isinstance(plan.start, InGuest | Failure):
         return plan
-    from launcher.engines import lifecycle
-
     launch = plan.launch
     return planner.make(launch.host._replace(guest=lifecycle.bring_up(plan)), launch.config, launch.user_args)
+
+
+def prepared(plan: Plan, accepts_no_sandbox: bool = False) -> Plan:
+    """Learn what only a launch that has passed the gate may ask. If that is anything, plan and check again."""
+    if not plan.configured:
+        return plan
+    launch, host = plan.launch, plan.launch.host._replace(accepts_no_sandbox=accepts_no_sandbox)
+    if plan.start in ("attach", "detach"):
+        host = host._replace(supervisor=supervisor.facts(launch, plan.environment))
+    for feature in FEATURES:
+        host = feature.prepare(plan._replace(launch=launch._replace(host=host)))
+    return plan if host == launch.host else planner.make(host, launch.config, launch.user_args)
 
 
 def start(plan: Plan) -> int:
@@ -34,21 +39,16 @@ def start(plan: Plan) -> int:
     if isinstance(plan.start, Failure):
         raise plan.start
     if isinstance(plan.start, InGuest):
-        from launcher.run import guest as in_guest
-
-        return in_guest.run(plan)
-    if plan.start != "replace":
-        from launcher.run import farewell, local
-
-        if plan.start == "detach":
-            local.register(plan)
-        elif plan.start == "attach" or (os.isatty(0) and os.isatty(1)):
-            began, status = time.time(), local.run(plan)
-            farewell.say_since(plan.launch.host, began)
-            return status
+        return guest.run(plan)
+    if plan.start == "attach" or (plan.start == "join" and os.isatty(0) and os.isatty(1)):
+        began, status = time.time(), local.run(plan)
+        exit_line.say_since(plan.launch.host, began)
+        return status
+    if plan.start == "detach":
+        local.register(plan)
     elif plan.configured:
         try:
-            session.register(plan, plan.settings)
+            service.start(plan, session.write(plan))
         except OSError as error:
             argv = session.inline(plan, error)
-    become(argv, session.environment(plan))
+    process.become(argv, plan.environment)

@@ -2,28 +2,25 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
+from shutil import rmtree
 
 from launcher.base import files, process
+from launcher.engines import ending
 from launcher.host import jobs
 from launcher.model.launch import SETTINGS
-from launcher.run import detached, traces
-from launcher.state import ledger
-from launcher.state.ledger import Record
+from launcher.run import excludes, traces
+from launcher.state import session_records
+from launcher.state.session_records import Record
 
 GRACE_SECONDS = 7 * 86400  # a folder with a damaged record may still serve a session
-
-_watchers: list[int] = []
 
 
 def remove_folder(folder: str) -> None:
     """The record goes last, so that a kill half-way leaves the next launch something to go by."""
     with suppress(OSError):
-        for name in sorted(files.names(folder), key=lambda name: name == ledger.RECORD):
+        for name in sorted(files.names(folder), key=lambda name: name == session_records.RECORD):
             if os.path.isdir(path := os.path.join(folder, name)):
-                from shutil import rmtree
-
                 rmtree(path)
             else:
                 os.unlink(path)
@@ -43,8 +40,6 @@ def _end(record: Record) -> None:
 
         scratch.end(record)
     elif record.guest and not record.keep:
-        from launcher.engines import ending
-
         ending.end(record)
     for job in [] if record.keep else _jobs(record):
         if record.job in ("", job.id):
@@ -57,8 +52,6 @@ def _end(record: Record) -> None:
 
 
 def remove_traces(record: Record, live: list[Record]) -> None:
-    from launcher.run import excludes
-
     excludes.Lines(record).write([])
     for exclude, blocks in record.excludes.items():
         if not any(exclude in other.excludes for other in live):
@@ -69,8 +62,8 @@ def remove_traces(record: Record, live: list[Record]) -> None:
 def finish(record: Record) -> None:
     """Clean up after a session of this process, which lives on."""
     state = os.path.dirname(os.path.dirname(record.folder))
-    with ledger.locked(state):
-        remove_traces(record, [other for other in ledger.records(state) if other.folder != record.folder])
+    with session_records.locked(state):
+        remove_traces(record, [other for other in session_records.load_all(state) if other.folder != record.folder])
         remove_folder(record.folder)
 
 
@@ -81,13 +74,13 @@ def _lives(record: Record) -> bool:
 
 
 def tidy(state: str) -> None:
-    if not ledger.folders(state):
+    if not session_records.folders(state):
         return
-    for record in ledger.records(state):
+    for record in session_records.load_all(state):
         if not record.running:
             _end(record)
-    with suppress(OSError), ledger.locked(state):
-        everything = {folder: ledger.load(folder) for folder in ledger.folders(state)}
+    with suppress(OSError), session_records.locked(state):
+        everything = {folder: session_records.load(folder) for folder in session_records.folders(state)}
         live = [record for record in everything.values() if record and _lives(record)]
         for folder, found in everything.items():
             with suppress(OSError):
@@ -100,55 +93,3 @@ def tidy(state: str) -> None:
 
 def _is_old(folder: str) -> bool:
     return time.time() - os.path.getmtime(folder) > GRACE_SECONDS
-
-
-def _attend(state: str, pid: int, ticks: Iterator[None]) -> None:
-    """While that process lives, hold its session, and keep its placeholders from the host's git."""
-    from launcher.run import excludes
-
-    own = [record for record in ledger.records(state) if record.pid == pid and record.running]
-    hidden = [excludes.Lines(record) for record in own if record.claims]
-    with ExitStack() as stack:
-        for record in own:
-            with suppress(OSError):
-                stack.callback(os.close, record.hold())
-        for _ in ticks:
-            for lines in hidden:
-                if (names := lines.outdated()) is not None:
-                    with suppress(OSError), ledger.locked(state):
-                        lines.write(names)
-    for lines in hidden:  # nothing would keep them current for a session that runs on
-        with suppress(OSError), ledger.locked(state):
-            lines.write([])
-
-
-def _watcher(state: str, unsaved: Record | None = None) -> Callable[[Iterator[None]], None]:
-    pid = os.getpid()
-
-    def work(ticks: Iterator[None]) -> None:
-        _attend(state, pid, ticks)
-        tidy(state)
-        if unsaved:
-            remove_traces(unsaved, ledger.records(state))
-
-    return work
-
-
-def watch(state: str, unsaved: Record | None = None) -> None:
-    """Leave a detached process that tidies when this one, or the program that replaces it, has ended.
-
-    `unsaved` is a record that the state folder could not take.
-    """
-    if not _watchers:
-        detached.leave(_watcher(state, unsaved))
-
-
-@contextmanager
-def watching(state: str) -> Iterator[None]:
-    """One watcher for this process and those it forks, which is dismissed if we live to tidy up ourselves."""
-    _watchers.append(child := detached.fork(_watcher(state)))
-    try:
-        yield
-    finally:
-        os.kill(_watchers.pop(), 9)
-        os.waitpid(child, 0)

@@ -3,9 +3,11 @@
 import os
 import stat
 from contextlib import suppress
+from hashlib import sha256
 
 from launcher.base import files, paths
 from launcher.claude import locations, placeholders
+from launcher.host import project
 from launcher.model.facts import Host
 
 # Claude Code makes these as files, so a folder of that name is the user's.
@@ -24,17 +26,18 @@ _WRITABLE = {
 
 def candidates(host: Host, scrubbed: bool, in_guest: bool) -> list[str]:
     """Where a placeholder may appear."""
-    project = host.project
     if host.platform != "linux" and not in_guest:
         return []
     names = (placeholders.SCRUB_PROJECT if scrubbed else []) + placeholders.SANDBOX_PROJECT
-    places = [(folder, names) for folder in project.folders]
-    places += [(folder, placeholders.SANDBOX_GIT) for folder in (project.git_dir, project.common_dir) if folder]
-    above = (folder for folder in paths.lineage(project.cwd) if folder not in ("/", project.cwd))
+    places = [(folder, names) for folder in host.project.folders]
+    places += [
+        (folder, placeholders.SANDBOX_GIT) for folder in (host.project.git_dir, host.project.common_dir) if folder
+    ]
+    above = (folder for folder in paths.lineage(host.project.cwd) if folder not in ("/", host.project.cwd))
     places += [
         (folder, [".mcp.json"] if folder == host.home else [".mcp.json", ".claude"])
         for folder in above
-        if (scrubbed and not in_guest) or paths.within(folder, project.root)
+        if (scrubbed and not in_guest) or paths.within(folder, host.project.root)
     ]
     found: list[str] = []
     if scrubbed and not in_guest:
@@ -62,8 +65,6 @@ def count_blocks(exclude: str) -> int:
 def _has_claudes_content(path: str) -> bool:
     if not (known := placeholders.CONTENT.get(os.path.basename(path))):
         return False
-    from hashlib import sha256
-
     return sha256(files.peek(path)).hexdigest()[:32] in known
 
 
@@ -82,9 +83,6 @@ def is_real(path: str) -> bool:
 
 def remove_placeholders(claims: set[str]) -> None:
     """An empty file that git tracks has come with a checkout, and stays."""
-    from launcher.host import git_index
-
-    is_tracked = git_index.tracker()
     for path in sorted(claims, reverse=True):  # what a folder holds sorts after it
         with suppress(OSError, ValueError):
             # Each was a real path at launch, so a link on the way has appeared since.
@@ -92,5 +90,5 @@ def remove_placeholders(claims: set[str]) -> None:
                 continue
             if os.path.isdir(path):
                 os.rmdir(path)
-            elif not is_tracked(path):
+            elif not project.is_tracked(path):
                 os.unlink(path)

@@ -3,6 +3,8 @@
 import os
 import sys
 
+from launcher.base.paths import shipped
+
 COMPLETIONS = {"bash": "sbx-claude.bash", "zsh": "_sbx-claude", "fish": "sbx-claude.fish"}
 
 
@@ -27,8 +29,6 @@ def alias(shell: str, launcher: str) -> str:
 
 
 def init(shell: str) -> int:
-    from launcher.base.data import shipped
-
     with open(os.path.join(shipped("completions"), COMPLETIONS[shell]), "rb") as file:
         sys.stdout.buffer.write(os.fsencode(alias(shell, launcher_path())) + file.read())
     return 0

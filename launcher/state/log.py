@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 from launcher.model.plan import Plan
-from launcher.state import ledger
+from launcher.state import session_records
 
 NAME = "launches.jsonl"
 MAX_BYTES = 1024 * 1024  # then it becomes launches.jsonl.1, in place of the one before
@@ -24,7 +24,7 @@ def append(plan: Plan, answer: str) -> None:
     line = (json.dumps(entry) + "\n").encode()
     path = os.path.join(host.folders.state, NAME)
     # A log that cannot be written never stops a launch.
-    with suppress(OSError), ledger.locked(host.folders.state):
+    with suppress(OSError), session_records.locked(host.folders.state):
         with suppress(FileNotFoundError):
             if os.path.getsize(path) + len(line) > MAX_BYTES:
                 os.replace(path, path + ".1")

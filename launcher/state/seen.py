@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 
 from launcher.base import files
+from launcher.base.paths import Folders
 from launcher.model.facts import Host
 
 
@@ -18,3 +19,7 @@ def has(host: Host, subject: object) -> bool:
 def mark(host: Host, subject: object) -> None:
     with suppress(OSError):  # the user only hears it again
         files.write(_path(host, subject), "")
+
+
+def everything(folders: Folders) -> frozenset[str]:
+    return frozenset(files.names(os.path.join(folders.state, "seen")))

@@ -12,14 +12,16 @@ from typing import NamedTuple
 from launcher.base import files, process
 from launcher.base.errors import Failure
 from launcher.claude import keys, variables, versions
-from launcher.model import findings, helpers
+from launcher.features.helpers import placement
+from launcher.model import findings
 from launcher.model.findings import Finding
 from launcher.model.guest import name_for
 from launcher.model.plan import InGuest, Plan
-from launcher.run import scratch, session, start, tidy, traces
+from launcher.run import scratch, service, session, start, tidy, traces
 from launcher.run.attach import ending_on_signals
 from launcher.state import measurements
 from launcher.verify import stage
+from launcher.verify.bridge import bridged
 from launcher.verify.driver import Driver, Observed
 from launcher.verify.probe import CHECKS, VARIABLE, Probe, Reached
 from launcher.verify.stub import Stub
@@ -84,7 +86,7 @@ def _reserve(plan: Plan, token: str, cleanup: ExitStack) -> dict[str, str]:
     if isinstance(plan.start, InGuest):
         record = record._replace(guest=f"{plan.start.guest.backend} {name_for(host.project.root, token)}")
     record.save()
-    cleanup.enter_context(tidy.watching(host.folders.state))
+    cleanup.enter_context(service.tidying_if_killed(host.folders.state))
     cleanup.callback(tidy.finish, record)
     cleanup.callback(tidy.tidy, host.folders.state)
     cleanup.callback(scratch.end, record)
@@ -116,7 +118,7 @@ def _observe(plan: Plan, progress: Progress, cleanup: ExitStack) -> tuple[Observ
 
     def control() -> None:
         os.chdir(control_cwd)
-        start.become([host.claude.path, control_probe.server("plain"), *stage.FLAGS], control_env)
+        process.become([host.claude.path, control_probe.server("plain"), *stage.FLAGS], control_env)
 
     progress(
         f"starting Claude Code {versions.spell(host.claude.version)} on the {staged.route} route, and a control without the launcher"
@@ -128,8 +130,6 @@ def _observe(plan: Plan, progress: Progress, cleanup: ExitStack) -> tuple[Observ
     for stub in stubs:
         stub.start()
     if plan.route == "vm" and (host.platform != "linux" or plan.launch.config.profile.vm.get("network") != "host"):
-        from launcher.verify.bridge import bridged
-
         cleanup.enter_context(bridged(staged, stubs[0].port))
     pool = cleanup.enter_context(ThreadPoolExecutor(1))
     cleanup.callback(cancelled.set)
@@ -165,7 +165,7 @@ def _leaks(plan: Plan, reached: Reached | None) -> set[str]:
 
 def _all_leaks(plan: Plan, seen: Observed) -> measurements.Leaks:
     agent = _leaks(plan, seen.agent or seen.bang)  # what was not seen is not held
-    if helpers.is_wrapped(plan.launch):
+    if placement.is_wrapped(plan.launch):
         agent |= _leaks(plan, seen.hook) | _leaks(plan, seen.mcp_server)
     agent |= {part for name, part in (("read", "credentials"), ("write", "files")) if (seen.file_tools or {}).get(name)}
     return {"bang": sorted(findings.REACH if seen.agent_view else _leaks(plan, seen.bang)), "agent": sorted(agent)}

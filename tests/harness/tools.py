@@ -96,7 +96,7 @@ def launcher():
     name = prefix + _source_digest()
     with once(name) as folder:
         if folder:
-            for old in sorted(CACHE.glob(prefix + "*"), key=os.path.getmtime)[:-12]:
+            for old in sorted(CACHE.glob(prefix + "*"), key=os.path.getmtime)[:-60]:
                 shutil.rmtree(old)
                 (CACHE / f".{old.name}.lock").unlink(missing_ok=True)
             with tempfile.TemporaryDirectory() as dist:

@@ -1,18 +1,22 @@
-"""Plans that are spoiled after their route has set them up. With no rule at all, the route's proof has to notice."""
+"""Plans that are spoiled after their route has set them up. With no rule at all, the check has to notice."""
 
 from unittest.mock import patch
 
 import launcher
 from launcher.base import shapes
 from launcher.model.launch import requested
-from tests.harness.facts import planned
+from tests.harness.facts import HOME, planned
 from tests.unit import verdicts
 
 
 def spoiled(change, **set_up):
-    plan, routes = planned(**set_up), launcher.routes  # looked up now, since `./run mutate` replaces it
-    made = routes.get(plan.route).set_up(requested(plan.launch.host, plan.launch.config, plan.launch.user_args))
-    return routes.judged(change(made))
+    plan, planner = planned(**set_up), launcher.routes.planner  # looked up now, since `./run mutate` replaces it
+    launch = requested(plan.launch.host, plan.launch.config, plan.launch.user_args)
+    return planner.judged(change(planner.ROUTES[plan.route].set_up(launch)))
+
+
+def adding(key, value):
+    return lambda plan: plan.with_settings(shapes.nest(key, value))
 
 
 def without(key, *entries):
@@ -46,18 +50,31 @@ CASES = [
         lambda plan: without("env.CLAUDE_CODE_DISABLE_AGENT_VIEW")(without("disableAgentView")(plan)),
         {"profile": 'route = "direct"', "version": "2.1.259"},
     ),
-    (lambda plan: plan.with_setting("env.CLAUDE_CODE_SUBPROCESS_ENV_SCRUB", "1"), {"base": "background"}),
+    (adding("env.CLAUDE_CODE_SUBPROCESS_ENV_SCRUB", "1"), {"base": "background"}),
     (without("sandbox.filesystem.denyWrite", "/opt"), {}),
     (without("sandbox.filesystem.denyWrite", "/home/colleague"), {}),
     (without("sandbox.filesystem.denyRead"), {"base": "background"}),
     (without("sandbox.filesystem.denyRead", ".unlisted"), {"base": "background", **CROWDED}),
-    (lambda plan: plan.with_setting("sandbox.filesystem.allowRead", ["/home/dev/.ssh"]), {"base": "background"}),
+    (adding("sandbox.filesystem.allowRead", ["/home/dev/.ssh"]), {"base": "background"}),
     (without("sandbox.credentials.envVars", "GH_TOKEN"), {"base": "background", "env": verdicts.TOKEN}),
     (without("sandbox.credentials.envVars", "ANTHROPIC"), {"base": "background"}),
     (without("env.CLAUDE_CODE_SHELL_PREFIX"), {"helpers": verdicts.hook()}),
-    (lambda plan: plan.with_setting("sandbox.enabled", False), {}),
-    (lambda plan: plan.with_setting("sandbox.allowUnsandboxedCommands", True), {}),
-    (lambda plan: plan.with_setting("sandbox.network.allowAllUnixSockets", True), {}),
+    (adding("sandbox.enabled", False), {}),
+    *(
+        (adding("sandbox.filesystem.allowWrite", [path]), {})
+        for path in (HOME, "/", "/opt", f"{HOME}/work/other", "~/*")
+    ),
+    *((adding("sandbox.filesystem.allowRead", [f"{HOME}/{path}"]), {}) for path in ("", ".config", ".ssh/id")),
+    (adding("permissions.additionalDirectories", [f"{HOME}/work"]), {}),
+    (adding("permissions.allow", ["Edit(~/work/**)"]), {}),
+    (adding("permissions.allow", ["WebFetch(domain:example.com)"]), {}),
+    (adding("sandbox.network.allowedDomains", ["example.com"]), {}),
+    (adding("sandbox.network.allowedDomains", ["127.0.0.1:5432"]), {"profile": "ports.reach = [6379]"}),
+    (adding("sandbox.network.allowLocalPorts", [5432]), {"platform": "macos"}),
+    (adding("sandbox.network.httpProxyPort", 8080), {}),
+    (adding("sandbox.excludedCommands", ["docker *"]), {"base": "background"}),
+    (adding("sandbox.allowUnsandboxedCommands", True), {}),
+    (adding("sandbox.network.allowAllUnixSockets", True), {}),
 ]
 
 

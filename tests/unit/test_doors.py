@@ -7,17 +7,21 @@ import pytest
 import tomli
 
 from launcher.base.errors import BadConfig
+from launcher.claude import arguments
 from launcher.config import editing, grants, keys
-from launcher.host import blocked, git_signing
-from launcher.model import doors
+from launcher.features.briefing import APPEND, BRIEFING
+from launcher.features.doors import doors, git_signing
+from launcher.features.doors.signing import is_git_object
+from launcher.host import blocked
 from launcher.model.facts import Project
-from launcher.routes.doors import APPEND, BRIEFING
-from launcher.routes.proof import final_args
-from launcher.run.doors.signing import is_git_object
 from tests.harness.facts import gap_ids, note, planned
 
 TOKEN = '[tokens.GH_TOKEN]\nhosts = ["git.example.com"]\ngit_user = "x"\n'
 EVERY_DOOR = f"signing = true\nports = {{ serve = [3000], reach = [5432] }}\n{TOKEN}"
+
+
+def final_args(plan):
+    return arguments.parse(plan.argv[1:])
 
 
 def network(**settings):

@@ -10,7 +10,7 @@ from launcher.claude.settings import Layer, Settings
 from launcher.cli import gate
 from launcher.config import keys, policy, profiles, repository, selection
 from launcher.model.facts import Sandbox
-from launcher.state import guests, ledger, measurements
+from launcher.state import guests, measurements, session_records
 from tests.harness.facts import FOLDERS, HOME, PROJECT, gap_ids, planned
 
 STORED = Path(__file__).parent / "format-1"
@@ -53,7 +53,7 @@ def test_a_failed_measurement_and_a_remembered_answer(folders):
 
 
 def test_a_session_and_a_guest(folders):
-    (record,) = ledger.records(folders.state)
+    (record,) = session_records.load_all(folders.state)
     assert (record.job, record.keep, record.claims) == ("1234abcd", True, [f"{PROJECT}/.mcp.json"])
     facts = guests.last_facts(planned(folders=folders).launch.host, {"image": "localhost/guest"})
     assert facts[:2] == ((2, 1, 314), Sandbox("blocked", "no /proc", ""))

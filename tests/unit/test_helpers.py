@@ -6,8 +6,8 @@ import os
 import pytest
 
 from launcher.base import files, process
-from launcher.enclosure import macos, ties
-from launcher.host import helpers, seatbelt
+from launcher.features.helpers import discovery, seatbelt
+from launcher.features.helpers.enclosure import macos, ties
 from launcher.model.facts import Disk, Project
 from tests.harness.facts import FOLDERS, planned
 
@@ -123,7 +123,7 @@ def test_every_source_is_searched(home):
         "project": Project(f"{home}/app", f"{home}/app"),
         "disk": Disk(),
     }
-    found = helpers.find(planned(scopes={"user": user}, config_dir=config, **facts).launch)
+    found = discovery.find(planned(scopes={"user": user}, config_dir=config, **facts).launch)
     assert sorted((each.kind, os.path.basename(each.file), each.wrapped, bool(each.tie)) for each in found) == [
         ("apiKeyHelper", "user.json", False, True),
         ("headersHelper", ".claude.json", False, True),

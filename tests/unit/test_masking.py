@@ -1,6 +1,6 @@
 import pytest
 
-from launcher.base.masking import MASK, masked
+from launcher.base.secrets import MASK, masked
 from launcher.base.terminal import printable
 
 

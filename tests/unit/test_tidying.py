@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from launcher.host import git_index
+from launcher.host import project
 from launcher.run import excludes
-from launcher.state.ledger import Record
+from launcher.state.session_records import Record
 
 
 def git(folder, *args):
@@ -30,10 +30,10 @@ def test_tracked_files_are_known_in_every_kind_of_index(tmp_path, hashes, layout
     git(tmp_path, "add", "--intent-to-add", ".env")  # which has the longer kind of entry
     git(tmp_path, "add", *tracked[1:])
     git(tmp_path, "update-index", layout)
-    is_tracked = git_index.tracker()
+    is_tracked = project.is_tracked
     assert [name for name in (*tracked, "package.json", ".env.test") if is_tracked(f"{tmp_path}/{name}")] == tracked
     (tmp_path / ".git/index").write_bytes(b"DIRC\0\0\0\2\0\0\0\7")
-    assert git_index.tracker()(f"{tmp_path}/package.json")
+    assert project.is_tracked(f"{tmp_path}/package.json")
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 import tomli
 
-from launcher.host import tool_settings
+from launcher.features.toolchains import tool_settings
 
 
 def copy(tmp_path, name, text):

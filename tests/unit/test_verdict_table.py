@@ -1,13 +1,14 @@
-"""The table of `verdicts.py`, and that nothing but a route's own proof leads to `contained`."""
+"""The table of `verdicts.py`, and that nothing but the check leads to `contained`."""
 
 import pytest
 
-from launcher import routes
 from launcher.claude import arguments
-from launcher.host import jobs, running
+from launcher.host import jobs
 from launcher.model import findings
 from launcher.model.plan import Plan
-from launcher.state import ledger, measurements
+from launcher.routes import planner
+from launcher.run import running
+from launcher.state import measurements, session_records
 from launcher.verify import run
 from tests.harness.docs import first_column
 from tests.harness.facts import FOLDERS, planned
@@ -32,8 +33,8 @@ def attaching(wanted):
 
 
 def started(gaps):
-    fields = dict.fromkeys(ledger.Record.__annotations__, "")
-    return running.as_launched(ledger.Record(**fields | {"verdict": "partial", "exits": gaps}))
+    fields = dict.fromkeys(session_records.Record.__annotations__, "")
+    return running.as_launched(session_records.Record(**fields | {"verdict": "partial", "exits": gaps}))
 
 
 def verified(monkeypatch, problem):
@@ -75,9 +76,9 @@ def test_every_finding_has_a_row():
 def test_a_route_that_does_nothing_is_not_contained(name):
     launch = planned().launch.unrouted()
     plan = Plan(launch, name, ("claude", *launch.args.words))
-    assert plan.verdict == "unknown" and routes.judged(plan).verdict in ("unknown", "uncontained")
+    assert plan.verdict == "unknown" and planner.judged(plan).verdict in ("unknown", "uncontained")
 
 
 @pytest.mark.parametrize("case", spoiling.CASES)
-def test_the_proof_alone_notices_a_spoiled_plan(case):
+def test_the_check_alone_notices_a_spoiled_plan(case):
     spoiling.check(case)

@@ -9,7 +9,8 @@ from launcher.cli import gate
 from launcher.config.policy import Policy
 from launcher.config.repository import RepositoryFile
 from launcher.model import findings
-from launcher.model.facts import Helper, Project, Sandbox
+from launcher.model.facts import Project, Sandbox
+from launcher.model.helper import Helper
 from tests.harness.facts import HOME, PROJECT, USUAL, PaperDisk, planned
 
 SCRUB, PREFIX = "CLAUDE_CODE_SUBPROCESS_ENV_SCRUB", "CLAUDE_CODE_SHELL_PREFIX"
@@ -164,7 +165,7 @@ ROWS = [
     Row("home-granted", "partial", user_grant("/mnt/c/Users/dev/AppData/x", "allowRead", **WSL), user_grant("/mnt/d", "allowRead", **WSL)),
     Row("home-granted", "partial", user_grant("/mnt/c", "allowRead", **WSL), user_grant("/mnt/c", "allowRead")),
     Row("store-granted", "partial", user_grant("~/.ssh/id", "allowRead"), user_grant("~/.ssh/id.pub", "allowRead"), CREDENTIALS),
-    Row("store-granted", "partial", mine('settings.sandbox.filesystem.allowWrite = ["~/.ssh/id.pub"]'), mine('settings.sandbox.filesystem.allowWrite = ["~/notes"]'), CREDENTIALS, "start"),
+    Row("store-granted", "partial", mine('settings.sandbox.filesystem.allowWrite = ["~/.ssh/id.pub"]'), mine('settings.sandbox.filesystem.allowWrite = ["~/notes"]'), BOTH, "start"),
     Row("store-granted", "partial", mine('read = ["~/.pgpass"]'), mine('read = ["~/.config/mytool"]'), CREDENTIALS, "start"),
     Row("store-granted", "partial", background(env={"KUBECONFIG": f"{PROJECT}/kube"}, files=[f"{PROJECT}/kube"]), background(env={"KUBECONFIG": f"{PROJECT}/kube"})),
     Row("store-granted", "partial", user_grant("~/keys.sh", "allowRead", key_files=(f"{HOME}/keys.sh",)), background(key_files=(f"{PROJECT}/keys.sh",), files=[f"{PROJECT}/keys.sh"])),

@@ -7,11 +7,12 @@ from launcher.base import paths
 from launcher.claude import keys as claude_keys
 from launcher.claude.settings import MANAGED
 from launcher.cli import gate
+from launcher.cli.launch import host_facts
 from launcher.config import profiles
 from launcher.config.editing import Grant
-from launcher.host import gather
+from launcher.features.doors import doors
 from launcher.host.gather import Workspace
-from launcher.model import access, doors
+from launcher.model import grants
 from launcher.model.launch import Launch
 from launcher.model.plan import Plan
 from launcher.routes import planner
@@ -27,7 +28,7 @@ def plan_with(workspace: Workspace, before: Plan, grants: Sequence[Grant], file:
     granted = {key: getattr(folded, key) for key in ("sources", "pass_env", "ports", "tokens", "signing")}
     helpers = {**folded.helpers, "enclose": profile.helpers.get("enclose")}  # which has the policy's floor in it
     config = launch.config._replace(profile=profile._replace(helpers=helpers, **granted))
-    return planner.make(gather.host(workspace, config, launch.user_args), config, launch.user_args)
+    return planner.make(host_facts(workspace, config, launch.user_args), config, launch.user_args)
 
 
 def covers(pattern: object, host: str) -> bool:
@@ -53,8 +54,8 @@ def _forbidding(launch: Launch, grant: Grant) -> Iterator[str]:
         yield reason
     if grant.kind in ("read", "write"):
         path = paths.expand(str(grant.value), launch.host.home)
-        closed = [each for each, by in access.denials(launch) if by.scope in ADMINISTRATORS]
-        protected = access.listed(launch, "protect") if grant.kind == "write" else ()
+        closed = [each for each, by in grants.denials(launch) if by.scope in ADMINISTRATORS]
+        protected = grants.listed(launch, "protect") if grant.kind == "write" else ()
         closed += [
             paths.absolute(each, launch.host.home, by.root) for each, _, by in protected if by.scope in ADMINISTRATORS
         ]

@@ -10,10 +10,11 @@ from launcher.base import paths, terminal
 from launcher.base.errors import Misuse, Unavailable
 from launcher.config import editing, keys
 from launcher.config.editing import Grant
+from launcher.features.doors.rules import LOOPBACK
+from launcher.features.toolchains.registries import TOOLS
 from launcher.host import remotes
 from launcher.host.gather import Workspace
 from launcher.host.programs import Programs
-from launcher.rules.doors import LOOPBACK
 
 GITHUB = "github.com"
 GH_VARIABLES = ("GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
@@ -93,8 +94,6 @@ def _addresses(urls: Iterator[str]) -> Iterator[Grant]:
 
 
 def registries(workspace: Workspace) -> list[Grant]:
-    from launcher.host.registries import TOOLS
-
     programs, found = _programs(workspace), []
     for tool, (names, ask) in TOOLS.items():
         if program := next(filter(workspace.which, names), None):

@@ -3,7 +3,7 @@
 import shlex
 from argparse import Namespace
 
-from launcher.base import paths, terminal
+from launcher.base import dialogs, paths, terminal
 from launcher.base.errors import Failure, Misuse, Refused
 from launcher.claude import keys as claude_keys
 from launcher.cli import gate
@@ -112,8 +112,6 @@ def _picked(plan: Plan) -> list[Grant]:
     if not terminal.descriptors():
         terminal.show(title, *(f"  sbx-claude sbx allow {grant}" for grant in offered))
         return []
-    from launcher.base import dialogs
-
     chosen = [offered[index] for index in dialogs.pick_many(title, list(map(str, offered)))]
     terminal.show(*["Nothing was granted."] * (not chosen))
     return chosen
@@ -128,8 +126,6 @@ def _warn(before: Plan, after: Plan) -> None:
     if not terminal.descriptors():
         terminal.say(*lines)
         return
-    from launcher.base import dialogs
-
     if not dialogs.confirm([*lines, "Grant it?"]):
         raise Refused("nothing was granted")
 

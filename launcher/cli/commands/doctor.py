@@ -3,14 +3,14 @@
 from argparse import Namespace
 from collections.abc import Iterator
 
-from launcher.base import data, terminal
+from launcher.base import paths, terminal
 from launcher.base.errors import BadConfig, Failure
 from launcher.base.files import Table
-from launcher.base.masking import masked
+from launcher.base.secrets import masked
 from launcher.cli import gate
 from launcher.cli.commands import Parser, print_json
 from launcher.cli.launch import plan_for
-from launcher.cli.stamp import stamp
+from launcher.cli.report_header import stamp
 from launcher.doctor import Check, audit, coverage, cross_check, from_finding, machine
 from launcher.host import gather
 from launcher.model import findings
@@ -43,7 +43,7 @@ def _show(found: list[Check]) -> None:
     width = max(len(check.id) for check in found)
     for check in found:
         status = check.status.upper().replace("PASS", "pass")
-        source = ": ".join(filter(None, (data.by_name(check.file), check.key)))
+        source = ": ".join(filter(None, (paths.by_name(check.file), check.key)))
         terminal.show(f"{status}  {check.id:<{width}}  {check.message}")
         for label, detail in (("in: ", source), ("fix:", check.fix)):
             if detail and check.status != "pass":

@@ -1,25 +1,28 @@
 """`sbx explain`: the plan, at a glance or as JSON."""
 
+import json
+import os
 import shlex
 from argparse import Namespace
 from collections.abc import Iterator
 
-from launcher import routes
 from launcher.base import paths, terminal
 from launcher.base.files import Table
-from launcher.base.masking import masked
 from launcher.base.names import PLATFORMS
-from launcher.claude import arguments, keys, versions
+from launcher.base.secrets import masked
+from launcher.claude import arguments, versions
 from launcher.cli import gate
 from launcher.cli.commands import Parser, print_json
 from launcher.cli.launch import plan_for
-from launcher.cli.stamp import stamp
+from launcher.cli.report_header import stamp
+from launcher.features.doors import doors
+from launcher.features.helpers import placement
 from launcher.host import gather
-from launcher.model import doors, environment, findings, helpers
-from launcher.model.access import grants
+from launcher.model import environment, findings
+from launcher.model.access import Access, values
 from launcher.model.launch import Launch
 from launcher.model.plan import Plan
-from launcher.routes import view
+from launcher.routes import planner
 
 
 def configure(parser: Parser) -> None:
@@ -32,8 +35,8 @@ def configure(parser: Parser) -> None:
 def _helpers(launch: Launch) -> list[Table]:
     return [
         {"kind": each.kind, "name": masked(each.name), "source": {"file": each.file or None, "key": each.key}}
-        | {"enclosed": helpers.is_enclosed(launch, each), "tie": masked(each.tie) or None}
-        for each in helpers.active(launch)
+        | {"enclosed": placement.is_enclosed(launch, each), "tie": masked(each.tie) or None}
+        for each in placement.active(launch)
     ]
 
 
@@ -62,31 +65,48 @@ def as_json(plan: Plan) -> Table:
         "tokens": [{"name": t.name, "hosts": t.hosts, "git_user": t.git_user or None} for t in doors.tokens(launch)],
         "argv": masked(list(plan.argv)),
         "env": masked(plan.env),
-        "settings": masked(plan.settings),
+        "access": _access(plan.innermost.launch.access),
+        "settings": masked(json.loads(plan.settings_text)),
     }
 
 
-def _readable(launch: Launch) -> str:
+def _access(access: Access) -> Table:
+    lists = ("writable", "protected", "hidden", "shown", "domains", "local_ports", "hidden_variables")
+    return {name: [{"value": each.value, "why": each.why} for each in getattr(access, name)] for name in lists}
+
+
+def _outermost(launch: Launch, places: list[str]) -> str:
+    """Of those that exist."""
+    there = {path for path in places if paths.is_glob(path) or launch.host.disk.exists(path)}
+    return ", ".join(sorted(launch.short(path) for path in there if there.isdisjoint(paths.lineage(path)[1:])))
+
+
+def _readable(launch: Launch) -> Iterator[str]:
+    access = launch.access
     if launch.host.is_guest:
-        return "the guest's files and its shares"
-    seen, level = view.of(launch), launch.config.profile.home
-    if level == "open" and not launch.settings.value(keys.BLOCK_READS):
-        return "every file of yours but the known credential stores"
-    short = sorted(launch.short(path) for path in seen.shown if paths.within(path, launch.host.home))
-    named = [path for path in short if not seen.shows_ordinary or path.startswith(("~/.", "~/Library/"))]
-    ordinary = "everything whose name has no leading dot, and " * seen.shows_ordinary
-    return f"what lies outside the home folder, and in it {ordinary}{', '.join(named)}"
+        yield "  can     read the guest's files and its shares"
+        return
+    hidden = [path for path in values(access.hidden) if not access.can_read(path)]
+    shown = [path for path in values(access.shown) if not paths.within(path, launch.host.folders.state)]
+    shown = [path for path in shown if not access.can_read(os.path.dirname(path)) and access.can_read(path)]
+    inner = [path for path in hidden if any(paths.within(path, folder) for folder in shown)]
+    yield f"  can     read what lies outside {_outermost(launch, hidden) or 'the known credential stores'}"
+    if inside := _outermost(launch, shown):
+        yield f"  can     read, in there, {inside}"
+    if but := _outermost(launch, inner):
+        yield f"  cannot  read, in those, {but}"
 
 
 def _reach(plan: Plan) -> Iterator[str]:
     launch, opened = plan.innermost.launch, findings.opened(plan.findings)
     yield "The agent's commands" if launch.kind == "print" else "Commands at `!`"
-    if plan.verdict in ("contained", "partial"):
-        writable = dict.fromkeys(plan.launch.short(grant.path) for grant in grants(launch) if grant.access != "read")
-        domains = dict.fromkeys(str(domain) for domain, _ in launch.settings.entries(keys.DOMAINS))
+    if plan.verdict in ("contained", "partial") and plan.configured:
+        temp, service = launch.host.disk.real(launch.host.temp), f"127.0.0.1:{launch.host.service_port}"
+        writable = [plan.launch.short(path) for path in values(launch.access.writable) if path != temp]
+        domains = [name for name in values(launch.access.domains) if name != service]
         yield f"  can     write in {', '.join(writable)} and temporary folders"
         yield f"  can     reach {', '.join(domains) or 'no host yet'}; `sbx-claude sbx allow` adds to that, as does a yes to Claude Code's question"
-        yield f"  can     read {_readable(launch)}"
+        yield from _readable(launch)
         if hidden := environment.hidden(launch):
             yield f"  cannot  see {', '.join(hidden)}"
     can = "may" if plan.verdict == "unknown" else "CAN"
@@ -102,7 +122,7 @@ def as_text(plan: Plan) -> Iterator[str]:
     yield f"Claude   {versions.spell(launch.host.claude.version)} on {launch.host.platform}"
     does = {"start": "starts", "warn": "warns first", "refuse": f"is refused. {plan.refusal}"}
     yield f"Launch   {does[gate.action(plan)]}"
-    if costs := routes.get(plan.route).costs * (launch.kind == "session"):
+    if costs := planner.ROUTES[plan.route].costs if launch.kind == "session" else "":
         yield f"Costs    {costs}"
     if launch.kind != "manage":
         yield from ("", *_reach(plan))

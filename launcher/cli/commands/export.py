@@ -6,7 +6,8 @@ import uuid
 from argparse import Namespace
 from collections.abc import Iterator
 
-from launcher.base import masking, shapes, terminal
+from launcher.access import build
+from launcher.base import secrets, shapes, terminal
 from launcher.base.files import Table
 from launcher.base.names import PLATFORMS, Platform
 from launcher.claude import keys, locations, variables
@@ -14,7 +15,7 @@ from launcher.claude.settings import entry_paths
 from launcher.cli.commands import Parser, print_json
 from launcher.config import policy, profiles
 from launcher.host import gather
-from launcher.routes import common
+from launcher.render import claude_settings
 
 CANNOT = (
     "Managed settings hold the agent's commands. They cannot enforce:",
@@ -35,7 +36,7 @@ def configure(parser: Parser) -> None:
 def _unfit(settings: Table) -> Iterator[tuple[str, object, str]]:
     """For each key that cannot be exported whole: what is left of it, and why."""
     for name, value in settings.get("env", {}).items():
-        if masking.masked(value, name) != value:
+        if secrets.masked(value, name) != value:
             yield f"env.{name}", None, "it looks secret, and every user can read managed settings"
         elif name == variables.CONFIG_DIR or value.startswith("~"):
             yield f"env.{name}", None, "it differs for each user"
@@ -46,12 +47,9 @@ def _unfit(settings: Table) -> Iterator[tuple[str, object, str]]:
             yield key, fixed, "its relative paths would not start at the project"
 
 
-def managed_settings(profile: profiles.Profile, always: Table) -> tuple[Table, list[str]]:
+def managed_settings(profile: profiles.Profile, always: Table, uses_bedrock: bool) -> tuple[Table, list[str]]:
     """The settings, and what had to be left out."""
-    places = {name: [f"~/{path}" for path in found] for name, found in locations.CREDENTIAL_STORES.items()}
-    places["ours"] = ["~/.local/state/sbx-claude", "~/.cache/sbx-claude"]
-    protected = [f"~/{path}" for path in locations.DEFAULT_WRITABLE]
-    settings: Table = {"sandbox": common.strict(places, profile.reopened, protected, variables.MODEL_KEYS)}
+    settings = claude_settings.render(build.for_any_machine(profile, uses_bedrock))
     for source in reversed(profile.sources):
         settings = shapes.merge(settings, source.table.get("settings", {}))
         settings = shapes.merge(settings, {"env": source.table["env"]} if "env" in source.table else {})
@@ -86,7 +84,19 @@ def run(options: Namespace) -> int:
     name = workspace.active(options.profile)
     rules = policy.load(workspace.folders, platform)
     sources = profiles.chain(name, workspace.folders, platform, "--profile", rules.base)
-    settings, left_out = managed_settings(profiles.fold(name, sources, workspace.folders.home), rules.settings or {})
+    profile, always = profiles.fold(name, sources, workspace.folders.home), rules.settings or {}
+    given = [
+        workspace.env,
+        profile.env,
+        always.get("env", {}),
+        *(each.table.get("settings", {}).get("env", {}) for each in sources),
+    ]
+    uses_bedrock = any(variables.is_on(env.get(variables.BEDROCK)) for env in given)
+    settings, left_out = managed_settings(profile, always, uses_bedrock)
+    if not uses_bedrock:
+        left_out.append(
+            f"Left out: the hiding of {' and '.join(variables.BEDROCK_KEYS)}, as nothing here sets {variables.BEDROCK}."
+        )
     if options.format == "json":
         print_json(settings)
     else:

@@ -5,8 +5,8 @@ import os
 from argparse import Namespace
 
 from launcher.base import files, terminal
-from launcher.base.data import shipped
 from launcher.base.errors import BadConfig, Misuse
+from launcher.base.paths import shipped
 from launcher.cli.commands import Parser
 from launcher.config import profiles
 from launcher.host import gather

@@ -7,7 +7,7 @@ from launcher.base.errors import Failure
 from launcher.base.files import Table
 from launcher.cli.commands import Parser, print_json
 from launcher.cli.launch import plan_for
-from launcher.cli.stamp import stamp
+from launcher.cli.report_header import stamp
 from launcher.config import profiles
 from launcher.host import gather
 from launcher.host.gather import Workspace

@@ -6,7 +6,7 @@ from launcher.base import terminal
 from launcher.base.files import Table
 from launcher.cli.commands import Parser, print_json
 from launcher.cli.launch import plan_for
-from launcher.cli.stamp import stamp
+from launcher.cli.report_header import stamp
 from launcher.doctor import census
 from launcher.host import gather
 from launcher.model import findings

@@ -5,7 +5,7 @@ import os
 from argparse import Namespace
 from contextlib import suppress
 
-from launcher.base import terminal
+from launcher.base import dialogs, terminal
 from launcher.base.errors import Refused
 from launcher.claude import arguments
 from launcher.claude.settings import repository_domains
@@ -41,10 +41,9 @@ def run(options: Namespace) -> int:
         terminal.show(f"{local.file} sets:", *values)
     if domains:
         terminal.show("The repository's Claude Code settings let commands reach:", *map("  {}".format, domains))
-    if asked != repository.load_trust(workspace.folders, root) and not options.yes:
-        from launcher.base import dialogs
-
-        if not dialogs.confirm([f"Trust this, in {root}, until it changes?"]):
+    if asked != repository.load_trust(workspace.folders, root):
+        question = f"Trust this, in {root}, until it changes?"
+        if not options.yes and not dialogs.confirm([question]):
             raise Refused("nothing was trusted; without a terminal, pass --yes")
     repository.save_trust(workspace.folders, root, asked)
     terminal.show("Trusted.")

@@ -4,7 +4,7 @@ from argparse import Namespace
 from contextlib import suppress
 from functools import cache
 
-from launcher.base import files, terminal
+from launcher.base import dialogs, files, terminal
 from launcher.base.errors import BadConfig, Failure, Misuse, Refused
 from launcher.cli.commands import Parser
 from launcher.cli.launch import plan_for
@@ -12,7 +12,7 @@ from launcher.config import profiles, selection
 from launcher.host import gather
 from launcher.host.gather import Workspace
 from launcher.model import findings
-from launcher.state import ledger
+from launcher.state import session_records
 
 
 def configure(parser: Parser) -> None:
@@ -25,8 +25,6 @@ def configure(parser: Parser) -> None:
 def _pick(workspace: Workspace) -> str:
     if not terminal.descriptors():
         raise Misuse("name a profile; the picker needs a terminal")
-    from launcher.base import dialogs
-
     names = list(filter(workspace.policy().allows, profiles.available(workspace.folders)))
     if not names:
         raise Refused("the policy allows none of the profiles")
@@ -58,7 +56,7 @@ def run(options: Namespace) -> int:
         if not (rules := workspace.policy()).allows(name):
             raise Refused(f"{rules.file} does not allow the profile {name}. {rules.help}".rstrip())
     where = workspace.project.root if options.project else selection.EVERYWHERE
-    with ledger.locked(workspace.folders.state):
+    with session_records.locked(workspace.folders.state):
         choices: dict[str, str] = {}
         with suppress(BadConfig):  # choosing again is how a damaged file is mended
             choices = selection.load_choices(workspace.folders)

@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from launcher.base import terminal
-from launcher.cli import stamp
+from launcher.cli import report_header
 from launcher.cli.commands import Parser, print_json
 
 
@@ -13,7 +13,7 @@ def configure(parser: Parser) -> None:
 
 def run(options: Namespace) -> int:
     if options.json:
-        print_json(stamp.stamp(None))
+        print_json(report_header.stamp(None))
     else:
-        terminal.show(f"sbx-claude {stamp.launcher_version()}")
+        terminal.show(f"sbx-claude {report_header.launcher_version()}")
     return 0

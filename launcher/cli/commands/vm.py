@@ -3,10 +3,11 @@
 import os
 from argparse import Namespace
 
-from launcher.base import terminal
+from launcher.base import dialogs, terminal
 from launcher.base.errors import Refused
 from launcher.claude import arguments
 from launcher.cli.commands import Parser, print_json
+from launcher.cli.launch import host_facts
 from launcher.engines import image, lifecycle
 from launcher.host import gather
 from launcher.model.plan import Plan
@@ -21,7 +22,7 @@ def _plan(profile: str | None) -> Plan:
     workspace, user_args = gather.workspace(), arguments.parse([])
     config = workspace.config(profile)
     config = config._replace(profile=config.profile._replace(route="vm"))
-    return planner.make(gather.host(workspace, config, user_args), config, user_args)
+    return planner.make(host_facts(workspace, config, user_args), config, user_args)
 
 
 def status(plan: Plan, options: Namespace) -> int:
@@ -40,7 +41,7 @@ def status(plan: Plan, options: Namespace) -> int:
 
 
 def shell(plan: Plan, options: Namespace) -> int:
-    place, _ = open_session(start.with_guest(plan))
+    place, _ = open_session(start.prepared(start.with_guest(plan)))
     return place.run(options.command or ["bash"], terminal=os.isatty(0) and os.isatty(1))
 
 
@@ -65,11 +66,8 @@ def rebuild(plan: Plan, options: Namespace) -> int:
 
 def remove(plan: Plan, options: Namespace) -> int:
     guest, backend = lifecycle.described(plan), lifecycle.connect(plan)
-    if not options.yes:
-        from launcher.base import dialogs
-
-        if not dialogs.confirm([f"Delete the guest {guest.name}, with the login and history in it?"]):
-            raise Refused("nothing was deleted; without a terminal, pass --yes")
+    if not options.yes and not dialogs.confirm([f"Delete the guest {guest.name}, with the login and history in it?"]):
+        raise Refused("nothing was deleted; without a terminal, pass --yes")
     backend.remove(guest.name)
     guests.forget(plan.launch.host)
     terminal.show("The guest is deleted.")

@@ -5,17 +5,15 @@ from collections.abc import Iterator
 
 from launcher.base import paths, shapes
 from launcher.base.errors import Failure, Unavailable
-from launcher.base.names import PROMISES, Promise
 from launcher.claude import arguments, variables
 from launcher.claude.settings import Layer
-from launcher.model import findings, guest
-from launcher.model.access import grants
-from launcher.model.facts import Binary, Disk, GuestFacts, Host, Sandbox
+from launcher.model import grants, guest
+from launcher.model.facts import Binary, Disk, GuestFacts, Host, Sandbox, Supervisor
 from launcher.model.findings import Finding
 from launcher.model.guest import Guest
 from launcher.model.launch import Launch, requested
 from launcher.model.plan import InGuest, Plan
-from launcher.routes import Route, auto
+from launcher.routes import auto, common
 from launcher.routes.vm import carry, layout
 from launcher.rules import machine
 
@@ -74,6 +72,7 @@ def _inside(launch: Launch, described: Guest) -> Host:
         windows_policy="",
         git_signs=False,
         is_guest=True,
+        supervisor=Supervisor(),
         moved=(),
         side_doors=(),
         helpers=tuple(
@@ -86,16 +85,14 @@ def _enclosed(finding: Finding) -> Finding:
     """Whatever gets past the guest's sandbox is still in the guest, with its network and its key."""
     if finding.severity == "note":
         return finding
-    opens = tuple(part for part in finding.opens if part != "files") or ("key",)
+    opens = tuple(part for part in finding.left_open if part != "files") or ("key",)
     message = "In the guest: " + finding.message.removeprefix("In the guest: ")
     return finding._replace(severity="partial", message=message, opens=opens)
 
 
 def _about_the_guest(launch: Launch, described: Guest) -> Iterator[Finding]:
     engine = described.engine
-    run_later = layout.host_run_folders(launch) + layout.host_run_files(launch)
-    writable = [path for path in run_later if path not in described.protected]
-    writable += () if engine.protects else described.protected
+    writable = [*described.unprotected, *(() if engine.protects else described.protected)]
     names = ", ".join(dict.fromkeys(os.path.relpath(path, launch.host.project.root) for path in writable))
     message = f"Hooks, MCP servers and file tools in the guest can write what the host later runs: {names}, and any other project file"
     yield Finding(
@@ -117,7 +114,7 @@ def _shared_stores(launch: Launch, described: Guest) -> Iterator[Finding]:
 
 
 def _check_directories(launch: Launch, described: Guest) -> None:
-    for grant in grants(launch):
+    for grant in grants.of(launch):
         if grant.key == "--add-dir" and not any(paths.within(grant.path, mount.path) for mount in described.shares):
             raise Unavailable(f"--add-dir {grant.path} is not shared with the guest; add it to [vm] mounts")
 
@@ -130,16 +127,13 @@ def _inner_plan(launch: Launch, described: Guest) -> Plan:
         host = host._replace(layers=(*host.layers, mounted))
     env = {name: value for name, value in config.profile.env.items() if name != variables.CONFIG_DIR}
     profile = config.profile._replace(route="background" if attaching else "auto", env=env, vm={}, home="open")
-    config = config._replace(
-        profile=profile, policy=config.policy._replace(allowed_routes=(*auto.ON_THE_HOST, "direct"))
-    )
-    inner = auto.plan(requested(host, config, arguments.parse([]) if attaching else launch.user_args))
-    # Where bubblewrap cannot start, every command would fail; the guest alone then has to do.
-    return inner if host.sandbox.state == "ok" else inner.with_setting("sandbox.enabled", False)
+    config = config._replace(profile=profile, policy=config.policy._replace(allowed_routes=tuple(auto.ON_THE_HOST)))
+    return auto.plan(requested(host, config, arguments.parse([]) if attaching else launch.user_args), auto.ON_THE_HOST)
 
 
 def set_up(launch: Launch) -> Plan:
     try:
+        launch = launch._replace(route="vm", access=layout.access_of(launch))
         described = layout.describe(launch, carry.managed_settings(launch))
         _check_directories(launch, described)
     except Failure as failure:  # `explain` and `doctor` still have to work; a launch raises it
@@ -155,13 +149,5 @@ def set_up(launch: Launch) -> Plan:
     )
 
 
-def shows(plan: Plan) -> set[Promise] | None:
-    """The guest keeps the host's files. The rest is up to the route inside it."""
-    if not isinstance(plan.start, InGuest):
-        return None
-    inner = plan.start.inner  # judged, so its findings name whatever it did not show
-    return {"files", *(part for part in PROMISES if part not in findings.opened(inner.findings))}
-
-
 ON_THE_HOST = (machine.managed_unreadable, machine.policy_helper, machine.windows_policy)
-ROUTE = Route(COSTS, set_up, shows, lambda _: "vm", ON_THE_HOST)
+ROUTE = common.Route("vm", COSTS, set_up, ON_THE_HOST)

@@ -1,14 +1,14 @@
 """What a project's guest is made of. Deriving it changes nothing."""
 
-import os
-
+from launcher.access import build
 from launcher.base import paths
 from launcher.base.errors import BadConfig, Refused, Unavailable
 from launcher.base.files import Table
-from launcher.config.repository import FILE_NAME
 from launcher.model import stores
+from launcher.model.access import Access
 from launcher.model.guest import VOLUME, Guest, Mount, name_for
 from launcher.model.launch import Launch
+from launcher.render import shares
 
 # A mount on one of these would cover the guest's own.
 SYSTEM_FOLDERS = f"/bin /dev /etc /lib /proc /sbin /sys /usr/bin /usr/lib /usr/local/bin {VOLUME}".split()
@@ -41,37 +41,17 @@ def _named_mounts(launch: Launch) -> list[Mount]:
     return mounts
 
 
-def shares(launch: Launch) -> list[Mount]:
+def access_of(launch: Launch) -> Access:
     project = launch.host.project
-    own = [project.root, project.outer_git_dir] if project.outer_git_dir else [project.root]
-    for path in own:
+    for path in filter(None, (project.root, project.outer_git_dir)):
         if problem := _objection(launch, path):
             raise Refused(f"will not share {path} with a guest: {problem}. Start in a project's own folder")
-    everything = dict(_named_mounts(launch)) | dict.fromkeys(own, True)
-    return [Mount(*entry) for entry in sorted(everything.items())]
+    return build.for_guest(launch, _named_mounts(launch))
 
 
 def shared_stores(launch: Launch, mounts: tuple[Mount, ...]) -> list[tuple[str, str]]:
     places = stores.present(launch.host)
     return [(name, path) for name, path in places if any(paths.overlap(path, mount.path) for mount in mounts)]
-
-
-def host_run_folders(launch: Launch) -> list[str]:
-    """These are created if they are missing, since a guest that could create them could fill them."""
-    project = launch.host.project
-    hooks = [os.path.join(project.common_dir, "hooks")] if project.common_dir else []
-    return [os.path.join(project.root, ".claude"), *hooks]
-
-
-def host_run_files(launch: Launch) -> list[str]:
-    project = launch.host.project
-    found = [os.path.join(project.root, name) for name in (FILE_NAME, ".mcp.json", ".envrc")]
-    found.append(os.path.join(project.cwd, ".claude"))
-    if project.common_dir:
-        found.append(os.path.join(project.common_dir, "config"))
-    if project.git_dir and not paths.within(project.git_dir, project.root):
-        found += [os.path.join(project.root, ".git"), os.path.join(project.git_dir, "commondir")]
-    return found
 
 
 def backend(launch: Launch) -> str:
@@ -85,16 +65,17 @@ def backend(launch: Launch) -> str:
 
 
 def describe(launch: Launch, managed: Table) -> Guest:
-    disk, project = launch.host.disk, launch.host.project
-    present = [path for path in host_run_files(launch) if disk.exists(path) and not disk.is_empty_file(path)]
-    # Mounting a link would share whatever it points to.
-    protected = [path for path in dict.fromkeys(host_run_folders(launch) + present) if disk.real(path) == path]
+    project = launch.host.project
+    made = [entry.value for entry in launch.access.protected if entry.why == build.MADE_FOR_GUEST]
+    rendered = shares.render(launch.access, launch.host.disk, made)
     return Guest(
         backend=backend(launch),
         name=name_for(project.root, launch.host.guest_salt),
-        shares=tuple(shares(launch)),
+        shares=rendered.mounts,
         pinned=(project.common_dir,) if project.common_dir and not project.outer_git_dir else (),
-        protected=tuple(protected),
+        protected=rendered.read_only,
+        unprotected=rendered.gaps,
+        made=tuple(path for path in made if path in rendered.read_only),
         options=launch.config.profile.vm,
         managed=managed,
     )

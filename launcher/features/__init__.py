@@ -1,0 +1,1 @@
+"""Each feature in one place, with its part of `Access`, its findings and what runs for it."""

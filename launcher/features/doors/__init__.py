@@ -1,0 +1,1 @@
+"""Ports, tokens and signing."""

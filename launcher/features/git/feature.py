@@ -1,0 +1,5 @@
+"""What git adds to a launch."""
+
+from launcher.model.feature import Feature
+
+FEATURE = Feature()

@@ -1,0 +1,1 @@
+"""Renderings of `Access`. The helpers' bubblewrap and Seatbelt limits are with their feature."""

@@ -1,0 +1,136 @@
+"""The one process that stays behind for a session, when the launcher becomes Claude Code or ends.
+
+While the session lives it serves its features, and keeps its placeholders from the host's git. Then it tidies.
+"""
+
+import os
+import select
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from launcher.base import files, process
+from launcher.engines import ending
+from launcher.features.table import FEATURES
+from launcher.host import jobs
+from launcher.model.facts import Host
+from launcher.model.launch import SETTINGS
+from launcher.model.plan import Plan
+from launcher.run import excludes, exit_line, tidy
+from launcher.state import session_records
+from launcher.state.session_records import Record
+
+TICK_SECONDS = 0.2
+PATIENCE_SECONDS = 10  # for a background session that is between two processes
+
+Ticks = Iterator[None]
+
+
+def _ticks(pid: int, birth: str | None) -> Ticks:
+    ended = []
+    with suppress(OSError):  # an old kernel has no pidfd, which only makes the end less prompt
+        if hasattr(os, "pidfd_open"):
+            ended.append(os.pidfd_open(pid))
+    while process.birth(pid) == birth:
+        yield
+        select.select(ended, [], [], TICK_SECONDS)
+
+
+def _fork(work: Callable[[Ticks], None], keep: tuple[int, ...] = (), orphan: bool = False) -> int:
+    """`work` is given ticks that go on until this process has ended. Of the open descriptors it has only `keep`."""
+    pid = os.getpid()
+    birth = process.birth(pid)
+    if child := os.fork():
+        return child
+    try:
+        os.setsid()
+        if not orphan or os.fork() == 0:
+            for number in (signal.SIGCHLD, signal.SIGHUP, signal.SIGTERM):
+                signal.signal(number, signal.SIG_DFL)
+            os.chdir("/")
+            # Replaced, not closed: an object that still owns a number must not close a later file.
+            nowhere = os.open(os.devnull, os.O_RDWR)
+            for descriptor in set(map(int, os.listdir("/dev/fd"))) - {*keep, nowhere}:
+                os.dup2(nowhere, descriptor, inheritable=descriptor < 3)
+            work(_ticks(pid, birth))
+    finally:
+        os._exit(0)
+
+
+def _leave(work: Callable[[Ticks], None], keep: tuple[int, ...] = ()) -> None:
+    """As `_fork`, but it is no child of the program that replaces this one."""
+    with suppress(ChildProcessError):  # whoever started us may ignore SIGCHLD
+        os.waitpid(_fork(work, keep, orphan=True), 0)
+
+
+def _while_launcher_lives(state: str, record: Record, ticks: Ticks) -> None:
+    hidden = excludes.Lines(record)
+    with ExitStack() as stack:
+        with suppress(OSError):
+            stack.callback(os.close, record.hold())
+        for _ in ticks:
+            if (names := hidden.outdated()) is not None:
+                with suppress(OSError), session_records.locked(state):
+                    hidden.write(names)
+    with suppress(OSError), session_records.locked(state):
+        hidden.write([])  # nothing would keep them current for a session that runs on
+
+
+def _has_a_process(host: Host) -> bool:
+    ours = {job.id for job in jobs.using(jobs.read_all(host.config_dir), os.path.join(host.session, SETTINGS))}
+    folder = os.path.join(host.config_dir, "sessions")
+    running = (files.peek_json(os.path.join(folder, name)) for name in files.names(folder) if name.endswith(".json"))
+    return any(str(each.get("jobId")) in ours and process.birth(each.get("pid", 0)) is not None for each in running)
+
+
+def _while_kept(host: Host) -> None:
+    """A background session may be meant to outlive its launcher."""
+    seen = time.monotonic()
+    while (record := session_records.load(host.session)) and record.keep and time.monotonic() - seen < PATIENCE_SECONDS:
+        time.sleep(PATIENCE_SECONDS / 2 if record.guest else TICK_SECONDS)
+        if ending.is_alive(record) if record.guest else _has_a_process(host):
+            seen = time.monotonic()
+
+
+def start(plan: Plan, record: Record) -> None:
+    host = plan.launch.host
+
+    def serve(ticks: Ticks) -> None:
+        for feature in FEATURES if plan.configured else ():
+            feature.serve(plan)
+        say_exit_line = exit_line.await_hook(plan)
+        _while_launcher_lives(host.folders.state, record, ticks)
+        say_exit_line()
+        _while_kept(host)
+        tidy.tidy(host.folders.state)
+
+    _leave(serve, keep=(host.service_socket, 2) if plan.says_exit_line else (host.service_socket,))
+
+
+def _tidying(state: str, unsaved: Record | None = None) -> Callable[[Ticks], None]:
+    def work(ticks: Ticks) -> None:
+        if unsaved:
+            _while_launcher_lives(state, unsaved, ticks)
+        for _ in ticks:
+            pass
+        tidy.tidy(state)
+        if unsaved:
+            tidy.remove_traces(unsaved, session_records.load_all(state))
+
+    return work
+
+
+def tidy_afterwards(state: str, unsaved: Record | None = None) -> None:
+    """For a launch with no folder of its own. `unsaved` is a record that the state folder could not take."""
+    _leave(_tidying(state, unsaved))
+
+
+@contextmanager
+def tidying_if_killed(state: str) -> Iterator[None]:
+    child = _fork(_tidying(state))
+    try:
+        yield
+    finally:
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
