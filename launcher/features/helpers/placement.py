@@ -1,5 +1,7 @@
 """Which helpers a launch encloses."""
 
+from launcher.base.files import Table
+from launcher.base.secrets import masked
 from launcher.claude.settings import MANAGED
 from launcher.features import prefix
 from launcher.features.helpers.enclosure import ties
@@ -51,3 +53,29 @@ def open_ones(launch: Launch) -> list[Helper]:
     """Those that can run the project's code, and are not fully enclosed."""
     tied = (helper for helper in active(launch) if helper.tie)
     return [each for each in tied if not is_enclosed(launch, each) or is_listed(launch, each, "online")]
+
+
+def report(launch: Launch) -> list[Table]:
+    """The `helpers` of `explain --json`."""
+    return [
+        {
+            "kind": each.kind,
+            "name": masked(each.name),
+            "source": {"file": each.file or None, "key": each.key},
+            "placement": "enclosed" if is_enclosed(launch, each) else "free",
+            "enclosed": is_enclosed(launch, each),
+            "tie": masked(each.tie) or None,
+        }
+        for each in active(launch)
+    ]
+
+
+def report_lines(launch: Launch) -> list[str]:
+    """The same, for people."""
+    lines = []
+    for each in report(launch):
+        how = "OPEN" if each["placement"] == "free" and each["tie"] else each["placement"]
+        why = f"runs the project's code through {each['tie']}" if each["tie"] else "no tie to the project is seen"
+        where = launch.short(each["source"]["file"] or "the environment")
+        lines.append(f"  {how:<9}{each['kind']} {each['name']}, in {where}: {why}")
+    return lines
