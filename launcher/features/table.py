@@ -1,10 +1,12 @@
 """The features of a launch. Their prologues run in this order."""
 
-from launcher.features import briefing, prefix
-from launcher.features.doors import feature as doors
+from launcher.features import briefing, live, prefix
 from launcher.features.git import feature as git
 from launcher.features.guard import feature as guard
 from launcher.features.helpers import feature as helpers
+from launcher.features.ports import feature as ports
+from launcher.features.signing import feature as signing
+from launcher.features.tokens import feature as tokens
 from launcher.features.toolchains import feature as toolchains
 
 FEATURES = (
@@ -13,6 +15,9 @@ FEATURES = (
     helpers.FEATURE,
     toolchains.FEATURE,
     git.FEATURE,
-    doors.FEATURE,
+    ports.FEATURE,
+    tokens.FEATURE,
+    signing.FEATURE,
+    live.FEATURE,
     briefing.FEATURE,
 )

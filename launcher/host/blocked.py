@@ -10,6 +10,8 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
+from launcher.base import files
+
 NEWEST = 5  # sessions
 TAIL_BYTES = 1 << 23
 _DENIED = re.compile(rb"deny network-outbound ([a-zA-Z0-9][a-zA-Z0-9.-]{0,252}):(\d{1,5})\b")
@@ -45,3 +47,10 @@ def named_in(transcripts: Iterable[bytes], since: float = 0) -> list[tuple[str, 
 
 def hosts(config_dir: str, pattern: str, since: float = 0) -> list[tuple[str, int]]:
     return named_in(map(_tail, _transcripts(config_dir, pattern, since)), since)
+
+
+def loopback_names() -> set[str]:
+    """The names that /etc/hosts gives the addresses of localhost."""
+    rows = (line.partition("#")[0].lower().split() for line in os.fsdecode(files.peek("/etc/hosts")).splitlines())
+    names = {name for row in rows if row[:1] in (["127.0.0.1"], ["::1"]) for name in row[1:]}
+    return {name for name in names if re.fullmatch(r"[a-z0-9.-]+", name)}

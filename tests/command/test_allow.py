@@ -33,7 +33,12 @@ def test_grants_are_given_listed_used_and_taken_back(world, claude):
     assert granted(world, cwd=f"{HOME}/work/other") == [("reach", 5432, "everywhere")]
     plan = world.explain("--profile", "strict")
     assert (plan["verdict"], plan["ports"]) == ("contained", {"serve": [3000], "reach": [5432]})
-    assert set(plan["settings"]["sandbox"]["network"]["allowedDomains"]) == {"docs.example.com", "example.com"}
+    domains = plan["settings"]["sandbox"]["network"]["allowedDomains"]
+    assert {name.partition(":")[0] for name in domains} == {
+        "docs.example.com",
+        "example.com",
+        "127.0.0.1",
+    }  # the signer
 
     elsewhere = allow(world, "--remove", "reach", "5432")
     assert elsewhere.returncode == 1 and "--everywhere" in elsewhere.stderr
@@ -176,8 +181,8 @@ def test_signing_as_on_macos_with_a_key_that_only_an_agent_has(world, claude):
     world.sh("""ssh-keygen -q -t ed25519 -N '' -f /tmp/key; ssh-agent -a /tmp/agent >/dev/null; ssh-add -q /tmp/key; rm /tmp/key
         git config --global gpg.format ssh; git config --global user.signingkey "key::$(cat /tmp/key.pub)"
         echo "tester@example.com $(cat /tmp/key.pub)" >/tmp/signers; sbx-claude sbx allow signing""")
-    commits = """unset SSH_AUTH_SOCK; door=${2%/*}/door; sed -i s/via=proxy/via=loopback/ "$door"; . "${2%/*}/env.sh"
-        git commit -qS --allow-empty -m known; sed -i s/^secret=/secret=x/ "$door"; git commit -qS --allow-empty -m stranger"""
+    commits = """unset SSH_AUTH_SOCK; sign=${2%/*}/sign; sed -i s/via=proxy/via=loopback/ "$sign"; . "${2%/*}/env.sh"
+        git commit -qS --allow-empty -m known; sed -i s/^secret=/secret=x/ "$sign"; git commit -qS --allow-empty -m stranger"""
     world.write(f"{BIN}/claude", world.read(f"{BIN}/claude").replace("[ -t 0 ]", f"{commits}; :"), 0o755)
     assert "does not answer" in world.launch("-p", env={"SANDBOX_RUNTIME": "1"}).stderr
     assert world.sh("git -c gpg.ssh.allowedSignersFile=/tmp/signers log -1 --format='%G? %s'") == "G known\n"

@@ -10,8 +10,9 @@ from launcher.base.errors import BadConfig
 from launcher.claude import arguments
 from launcher.config import editing, grants, keys
 from launcher.features.briefing import APPEND, BRIEFING
-from launcher.features.doors import doors, git_signing
-from launcher.features.doors.signing import is_git_object
+from launcher.features.ports import feature as ports
+from launcher.features.signing import feature as signing
+from launcher.features.signing.signer import is_git_object
 from launcher.host import blocked
 from launcher.model.facts import Project
 from tests.harness.facts import gap_ids, note, planned
@@ -69,7 +70,7 @@ def test_macos_opens_one_port_to_reach_but_all_of_localhost_to_serve():
 def test_a_door_that_cannot_open_says_why(profile, facts, reason):
     plan = planned(profile=profile, **facts)
     assert reason in note(plan, "door-closed").message and note(plan, "door-closed").say
-    assert not doors.ports(plan.launch, "reach") and not doors.signs_on_host(plan.launch)
+    assert not ports.opened(plan.launch, "reach") and not signing.is_open(plan.launch)
 
 
 def test_the_models_key_is_no_harmless_token():
@@ -182,7 +183,7 @@ def test_only_gits_objects_pass_for_them(tmp_path):
 def test_whether_git_signs(tmp_path, own, included, signs):
     (tmp_path / ".gitconfig").write_text(own)
     (tmp_path / "work.inc").write_text(included)
-    assert git_signing.is_on(Project("/nowhere", "/nowhere"), {}, str(tmp_path)) is signs
+    assert signing.git_signs(Project("/nowhere", "/nowhere"), {}, str(tmp_path)) is signs
 
 
 def test_blocked_hosts_are_plain_names_from_the_time_asked_for():

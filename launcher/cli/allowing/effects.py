@@ -10,7 +10,8 @@ from launcher.cli import gate
 from launcher.cli.launch import host_facts
 from launcher.config import profiles
 from launcher.config.editing import Grant
-from launcher.features.doors import doors
+from launcher.features import loopback
+from launcher.features.ports import feature as ports
 from launcher.host.gather import Workspace
 from launcher.model import grants
 from launcher.model.launch import Launch
@@ -44,13 +45,13 @@ def _forbidding(launch: Launch, grant: Grant) -> Iterator[str]:
     for entry, layer in launch.settings.entries("sandbox.network.deniedDomains"):
         if any(covers(entry, host) for host in hosts):
             yield f"{layer.file} has {entry} in deniedDomains"
-    locked, lock = launch.settings.winner(doors.MANAGED_HOSTS)
+    locked, lock = launch.settings.winner(loopback.MANAGED_HOSTS)
     theirs = [entry for entry, layer in launch.settings.entries(claude_keys.DOMAINS) if layer.scope in MANAGED]
     if locked and lock and not all(any(covers(entry, host) for entry in theirs) for host in hosts):
         yield f"{lock.file} allows only its own hosts"
-    if grant.kind in ("serve", "reach") and (reason := doors.why_closed(launch, grant.kind, int(grant.value))):
+    if grant.kind in ("serve", "reach") and (reason := ports.why_closed(launch, grant.kind, int(grant.value))):
         yield reason
-    if grant.kind == "signing" and (reason := doors.why_local_is_closed(launch)):
+    if grant.kind == "signing" and (reason := loopback.why_closed(launch)):
         yield reason
     if grant.kind in ("read", "write"):
         path = paths.expand(str(grant.value), launch.host.home)

@@ -10,7 +10,7 @@ from launcher.base import paths, terminal
 from launcher.base.errors import Misuse, Unavailable
 from launcher.config import editing, keys
 from launcher.config.editing import Grant
-from launcher.features.doors.rules import LOOPBACK
+from launcher.features.loopback import NAMES as LOOPBACK
 from launcher.features.toolchains.registries import TOOLS
 from launcher.host import remotes
 from launcher.host.gather import Workspace

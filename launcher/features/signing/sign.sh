@@ -1,23 +1,8 @@
-# Runs inside the sandbox, and asks the session's desk on the host. The launcher sets $secret, $port, $via and $signs above.
-# Before each command it is called with --ports, or in a guest for each port.
-# Git calls it in place of gpg or ssh-keygen.
+# shellcheck shell=sh
+# Git calls this inside the sandbox, in place of gpg or ssh-keygen. It asks the session's process on the host.
+# The launcher sets $secret, $port, $via and $signs above, and defines `proxied`.
 
 say() { echo "sbx-claude: $*" >&2; }
-
-# socat's address for a port outside the sandbox.
-proxied() {
-    address=${HTTP_PROXY##*@} login=${HTTP_PROXY#*//}
-    echo "PROXY:127.0.0.1:127.0.0.1:$1,proxyport=${address##*:},proxyauth=${login%@*},nodelay"
-}
-
-forward() {
-    listen=TCP4-LISTEN:$1
-    [ ! -e /proc/net/tcp6 ] || listen=TCP6-LISTEN:$1,ipv6only=0
-    socat "$listen,reuseaddr,nodelay,fork" "$(proxied "$1")" </dev/null >/dev/null 2>&1 &
-    until grep -qs "$(printf ':%04X .* 0A ' "$1")" /proc/net/tcp /proc/net/tcp6 || ! kill -0 $! 2>/dev/null; do
-        sleep 0.005
-    done
-}
 
 dial() {
     if [ "$via" = proxy ]; then
@@ -27,18 +12,18 @@ dial() {
     fi 2>/dev/null
 }
 
-# Arguments: a verb, its argument, and the file to sign. Prints the answer. Status 2 means that the key is not the host's.
+# Arguments: ssh or gpg, the key, and the file to sign. Prints the answer. Status 2 means that the key is not the host's.
 ask() {
     {
         printf '%s\n' "$secret" "$1" "$2"
-        [ -z "${3-}" ] || { wc -c <"$3" && cat "$3"; }
+        wc -c <"$3" && cat "$3"
     } | dial | {
         read -r word
         case $word in
         done) exec cat ;;
         other) exit 2 ;;
         failed) say "$(cat)" ;;
-        *) say "the host does not answer, so ports and signing are closed; start the session again" ;;
+        *) say "the host does not answer, so nothing is signed; start the session again" ;;
         esac
         exit 1
     }
@@ -62,15 +47,6 @@ explain() {
 }
 
 case "$1 ${2-}" in
-"--ports ")
-    ask ports "$(readlink /proc/self/ns/net)" >&2
-    ;;
-"--reach "*)
-    forward "$2"
-    ;;
-"--serve "*) # if no other command serves it, this one may want to
-    ! socat -u /dev/null "$(proxied "$2")" 2>/dev/null || forward "$2"
-    ;;
 "-Y sign")
     previous=
     for object; do

@@ -11,24 +11,25 @@ from contextlib import suppress
 from functools import partial
 
 from launcher.engines import lifecycle
-from launcher.features.doors import doors, streams
+from launcher.features import loopback
 from launcher.model.plan import Plan
 
+SCRIPT = "ports.pl"
 MAX_LINE = 64
 ATTEMPTS = 20
 
 
-class Bridge:
+class GuestRelay:
     """The guest is not trusted: whatever it says, only the ports of this launch are opened."""
 
-    def __init__(self, plan: Plan, desk_port: int) -> None:
+    def __init__(self, plan: Plan, serve: list[int], reach: list[int]) -> None:
         inner, guest = plan.innermost.launch, plan.launch.host.guest
         assert guest
         self._backend, self._instance, self._folder = lifecycle.connect(plan), guest.instance, inner.host.session
         self._shared = plan.launch.host.platform == "linux" and plan.launch.config.profile.vm.get("network") == "host"
-        self._serve = doors.ports(inner, "serve")
-        self._reach = [] if self._shared else doors.ports(inner, "reach") + [desk_port] * doors.signs_on_host(inner)
-        self._listeners: dict[int, streams.Listener] = {}
+        self._serve = serve
+        self._reach = [] if self._shared else reach
+        self._listeners: dict[int, loopback.Listener] = {}
 
     def _start(self, argv: list[str], stream: int) -> "subprocess.Popen[bytes]":
         command = self._backend.command(self._instance, argv)
@@ -48,20 +49,18 @@ class Bridge:
 
     def _act(self, verb: str, port: int, name: str) -> None:
         if verb == "call" and port in self._reach:
-            streams.in_thread(self._take_call, port, name)
+            loopback.in_thread(self._take_call, port, name)
         elif verb == "down" and port in self._listeners:
             self._listeners.pop(port).close()
         elif verb == "up" and port in self._serve and port not in self._listeners and not self._shared:
             carry = partial(self._carry, address=f"TCP:127.0.0.1:{port},nodelay,retry=20,interval=0.05")
-            self._listeners[port] = streams.Listener(streams.listen(streams.loopback_sockets(), port), carry)
+            self._listeners[port] = loopback.Listener(loopback.listen(loopback.new_sockets(), port), carry)
 
     def run(self) -> None:
         """The watcher in the guest ends with this process, which closes its input, or with the session's folder."""
         lists = [" ".join(map(str, ports)) for ports in (self._serve, self._reach)]
         for _ in range(ATTEMPTS):  # at first, the session's files are still on their way to the guest
-            watcher = self._start(
-                ["perl", f"{self._folder}/{doors.GUEST_SCRIPT}", "watch", self._folder, *lists], subprocess.PIPE
-            )
+            watcher = self._start(["perl", f"{self._folder}/{SCRIPT}", "watch", self._folder, *lists], subprocess.PIPE)
             assert watcher.stdout
             for line in iter(partial(watcher.stdout.readline, MAX_LINE), b""):
                 if said := re.fullmatch(rb"(\w+) (\d+) ?(\d*)\n", line):

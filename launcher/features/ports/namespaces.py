@@ -7,11 +7,11 @@ import os
 import socket
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 
-from launcher.base import files, process
-from launcher.features.doors.streams import LOOPBACK, Sockets, loopback_sockets
+from launcher.base import process
+from launcher.features import loopback
 
 NS_GET_USERNS = 0xB701
 BATCH = 8  # connections that one fork makes sockets for
@@ -34,7 +34,7 @@ def _parent(pid: int) -> int:
 
 
 def _batch() -> list[socket.socket]:
-    return [each for _ in range(BATCH) for each in loopback_sockets()]
+    return [each for _ in range(BATCH) for each in loopback.new_sockets()]
 
 
 class Command:
@@ -49,7 +49,7 @@ class Command:
     def running(self) -> bool:
         return process.birth(self.pid) == self._birth
 
-    def _made(self, make: Sockets) -> list[socket.socket]:
+    def _made(self, make: loopback.Sockets) -> list[socket.socket]:
         """Sockets inside it. A process cannot come back from a user namespace, so a child makes them."""
         ours, theirs = socket.socketpair()
         with ours, theirs, open(f"/proc/{self.pid}/ns/net") as network:
@@ -71,7 +71,7 @@ class Command:
         raise PermissionError(errno.EPERM, "its network cannot be joined")
 
     def sockets(self) -> list[socket.socket]:
-        """As `loopback_sockets`, inside it."""
+        """As `loopback.new_sockets`, inside it."""
         with self._turn:
             self._spare = self._spare or self._made(_batch)
             count = len({each.family for each in self._spare})
@@ -80,7 +80,7 @@ class Command:
 
     def listeners(self) -> Iterator[tuple[int, int]]:
         """The port and inode of each socket that listens in it. Reading /proc/net/tcp would take milliseconds."""
-        for family in LOOPBACK:
+        for family in loopback.ADDRESSES:
             self._diagnostics.send(REQUEST.pack(REQUEST.size, BY_FAMILY, DUMP, family, socket.IPPROTO_TCP, LISTENING))
             answers = b""
             while True:
@@ -93,17 +93,22 @@ class Command:
                 answers = answers[size:]
 
 
-def find(network: str, mark: tuple[str, str]) -> tuple[int, str]:
-    """The id and birth of the first process in this network, if that is of one of the session's commands.
+def _starts_a_command(pid: int, mark: tuple[str, str]) -> bool:
+    """Whether a process is the bubblewrap of one of the session's commands. That of a helper has the mark too."""
+    with open(f"/proc/{pid}/cmdline", "rb") as file:
+        return b"\0--setenv\0SANDBOX_RUNTIME\0" in file.read() and mark in process.environment_of(pid).items()
 
-    A command can name any network and forge its own variables. So `mark` is looked for in the process that started the
-    sandbox, which is outside every sandbox.
+
+def running(mark: tuple[str, str], known: Container[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """The id and birth of the first process of each of the session's commands.
+
+    A command can forge its own variables. So `mark` is looked for in the process that started the sandbox, which is
+    outside every sandbox.
     """
     host = _network("self")
-    for pid in (int(name) for name in files.names("/proc") if name.isdigit() and network != host):
+    for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):
         with suppress(OSError):
-            birth = process.birth(pid)
-            first = _network(pid) == network and _network(parent := _parent(pid)) == host
-            if birth and first and mark in process.environment_of(parent).items():
-                return pid, birth
-    raise ProcessLookupError(errno.ESRCH, "its sandbox was not found")
+            if _network(pid) == host or not (birth := process.birth(pid)):
+                continue
+            if (pid, birth) in known or (_network(parent := _parent(pid)) == host and _starts_a_command(parent, mark)):
+                yield pid, birth

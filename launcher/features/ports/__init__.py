@@ -1,0 +1,1 @@
+"""`[ports]`: the ports of localhost that join commands and the host."""

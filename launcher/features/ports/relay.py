@@ -1,0 +1,157 @@
+"""`[ports]` on Linux: make a port of one network answer in the others.
+
+The networks are the host's and one for each running command. A `reach` port answers in every command. A `serve` port
+answers everywhere while some command listens at it, and is left free otherwise, so that any of them can take it.
+
+The relay finds the commands by itself, and takes no word from them. One that starts can only make it look sooner.
+"""
+
+import os
+import select
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from shlex import quote
+
+from launcher.base import files
+from launcher.claude import variables
+from launcher.features import live, loopback
+from launcher.features.ports import namespaces, status
+from launcher.features.ports.namespaces import Command
+from launcher.model.launch import COMMAND_ENV
+
+SEARCH_SECONDS = 0.5  # between two searches for commands
+SERVING_SECONDS = 0.1  # between two looks at what they listen at, while there is a `serve` port
+REST_SECONDS = 0.005  # so that a command which keeps waking the relay does not keep a core busy
+MOST_UNSEEN = 30
+
+Network = Command | None  # None is the host's
+
+
+def _sockets(network: Network) -> loopback.Sockets:
+    return network.sockets if network else loopback.new_sockets
+
+
+class Relay:
+    def __init__(self, folder: str, serve: list[int], reach: list[int]) -> None:
+        self._folder, self._pipe = folder, os.path.join(folder, status.WAKE)
+        self._mark = (variables.ENV_FILE, os.path.join(folder, COMMAND_ENV))
+        self._status = status.Status(serve, reach, [], can_change=True)
+        self._saved: status.Status | None = None
+        self._commands: dict[tuple[int, str], Command] = {}
+        self._listeners: dict[tuple[int, Network, Network], loopback.Listener] = {}  # by port, from and to
+        self._ready: dict[Command, loopback.Listener] = {}
+        self._problems: list[tuple[Network, str]] = []
+        self._wake: list[int] = []  # the pipe's descriptor, while a port is open
+
+    def run(self) -> None:
+        searched, woken = 0.0, False
+        while True:
+            with suppress(OSError):  # a command has just ended, or the disk is full: the next round sees to it
+                if woken or time.monotonic() - searched >= SEARCH_SECONDS:
+                    searched = time.monotonic()
+                    self._search()
+                self._follow_grants()
+                self._update()
+                self._keep_pipe()
+                if self._status != self._saved:
+                    status.save(self._folder, self._status)
+                    self._saved = self._status
+            woken = self._wait()
+
+    def _wait(self) -> bool:
+        time.sleep(REST_SECONDS)
+        seconds = SERVING_SECONDS if self._status.serve and self._commands else SEARCH_SECONDS
+        woken = select.select(self._wake, [], [], seconds)[0]
+        for descriptor in woken:
+            with suppress(BlockingIOError):
+                os.read(descriptor, 1 << 16)
+        return bool(woken)
+
+    def _search(self) -> None:
+        for first in namespaces.running(self._mark, self._commands):
+            if first not in self._commands:
+                with suppress(OSError):
+                    self._commands[first] = Command(*first)
+
+    def _follow_grants(self) -> None:
+        if ports := files.peek_json(os.path.join(self._folder, live.FILE)).get("ports"):
+            self._status = self._status._replace(serve=ports["serve"], reach=ports["reach"])
+
+    def _keep_pipe(self) -> None:
+        """Without it a command does not wait for the relay, and pays nothing."""
+        is_needed = bool(self._status.serve or self._status.reach)
+        if is_needed and not self._wake:
+            with suppress(FileExistsError):
+                os.mkfifo(self._pipe, 0o600)
+            self._wake.append(os.open(self._pipe, os.O_RDWR | os.O_NONBLOCK))
+        elif self._wake and not is_needed:
+            os.unlink(self._pipe)
+            os.close(self._wake.pop())
+
+    def _servers(self) -> dict[int, Command]:
+        """The ports at which commands themselves listen. Of two at one port, the older has it."""
+        ours = {inode for listener in (*self._listeners.values(), *self._ready.values()) for inode in listener.inodes}
+        return {
+            port: command
+            for command in reversed(self._commands.values())
+            for port, inode in command.listeners()
+            if inode not in ours and port not in status.SANDBOX_PROXY
+        }
+
+    def _wanted(self, servers: dict[int, Command]) -> Iterator[tuple[int, Network, Network]]:
+        commands = self._commands.values()
+        yield from ((port, command, None) for port in self._status.reach for command in commands)
+        for port, server in servers.items():
+            if port in self._status.serve:
+                yield from ((port, network, server) for network in (None, *commands) if network != server)
+
+    def _update(self) -> None:
+        self._commands = {first: command for first, command in self._commands.items() if command.running}
+        servers = self._servers()
+        closed = (port for port in servers if port not in self._status.serve and port < status.CHOSEN_BY_KERNEL)
+        self._status = self._status._replace(unseen=[*dict.fromkeys((*self._status.unseen, *closed))][:MOST_UNSEEN])
+        wanted = set(self._wanted(servers))
+        for key in self._listeners.keys() - wanted:
+            listener = self._listeners.pop(key)
+            listener.close()
+            if key[0] not in self._status.serve + self._status.reach:  # its grant was taken back
+                listener.hang_up()
+        self._problems = [(key[1], problem) for key in wanted - self._listeners.keys() if (problem := self._open(*key))]
+        for command in self._ready.keys() - self._commands.values():
+            self._ready.pop(command).close()
+        for command in self._commands.values() if self._wake else ():
+            if command not in self._ready:
+                with suppress(OSError):
+                    self._say_ready(command)
+
+    def _open(self, port: int, source: Network, target: Network) -> str:
+        """Returns what went wrong."""
+        try:
+            forward = partial(loopback.forward, sockets=_sockets(target), port=port)
+            listening = loopback.listen(_sockets(source)(), port)
+            self._listeners[port, source, target] = loopback.Listener(listening, forward)
+        except OSError as error:
+            where = "in this command" if source else "on the host, so the browser does not reach this session's server"
+            return f"port {port} cannot be opened {where}: {error.strerror}"
+        return ""
+
+    def _say_ready(self, command: Command) -> None:
+        """Let a command that waits go on. It runs the answer, which tells its user of any problem."""
+        problems = (problem for where, problem in self._problems if where in (None, command))
+        lines = [
+            *status.exports(self._status.reach),
+            *(f"echo {quote(f'sbx-claude: {each}')} >&2" for each in problems),
+        ]
+        listening, *others = command.sockets()
+        for each in others:
+            each.close()
+        listening.bind(status.READY)
+        listening.listen()
+
+        def answer(connection: socket.socket) -> None:
+            connection.sendall("\n".join(lines).encode())
+
+        self._ready[command] = loopback.Listener([listening], answer)

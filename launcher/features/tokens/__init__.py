@@ -1,0 +1,1 @@
+"""`[tokens]`: secrets that commands can use at named hosts, and cannot read."""
