@@ -15,4 +15,4 @@ for state in /sbx/home/.claude/jobs/*/state.json; do
         sh "$session/run" claude "$verb" "${job##*/}" </dev/null
     fi
 done
-rm -rf "$session"
+rm -rf "$session" "/sbx/prefixes/${session##*/}"

@@ -92,7 +92,7 @@ def each_build(request, world):
     return world.install(request.param)
 
 
-@pytest.fixture(params=["scrub", "background"])
+@pytest.fixture(params=["foreground", "scrub", "background"])
 def route(request):
     """The arguments that choose a route."""
     return ["--profile", request.param]

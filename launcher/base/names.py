@@ -3,7 +3,7 @@
 from typing import Literal, get_args
 
 Platform = Literal["linux", "macos"]
-RouteName = Literal["scrub", "background", "vm", "direct"]  # each is a module in routes/
+RouteName = Literal["foreground", "scrub", "background", "vm", "direct"]  # each is a module in routes/
 Severity = Literal["note", "partial", "unknown", "uncontained"]
 Verdict = Literal["contained", "partial", "unknown", "uncontained"]
 Promise = Literal["files", "credentials", "key", "network"]  # what `contained` keeps a command from

@@ -1,4 +1,4 @@
-"""Whether a variable or a line of settings looks secret. Every launch asks, so this compiles no pattern."""
+"""Whether a variable or a line of settings looks secret, and the masking of secrets in what we print."""
 
 import re
 from typing import Any
@@ -7,13 +7,15 @@ _WORDS = frozenset(
     "KEY KEYS PASS PW PWD PAT AUTH DSN COOKIE COOKIES CREDENTIAL CREDENTIALS CREDS JWT BEARER PSK".split()
 )
 _ENDINGS = tuple(
-    "TOKEN SECRET SECRETS PASSWORD PASSWD PASSPHRASE APIKEY ACCESSKEY SECRETKEY PRIVATEKEY AUTHKEY".split()
+    "TOKEN SECRET SECRETS PASSWORD PASSWORDS PASSWD PASSPHRASE APIKEY ACCESSKEY SECRETKEY PRIVATEKEY AUTHKEY".split()
 )
 # A name that ends so tells where a secret is, or how it is used.
 _ABOUT = frozenset(
     "FILE DIR PATH HOME SOCK URL URI HOST NAME USER TYPE MODE METHOD COMMAND HELPER PROVIDER PROVIDERS MS".split()
 )
-_NAMES = ("BW_SESSION", "OP_SESSION_", "SSHPASS", "OTEL_EXPORTER_OTLP_HEADERS")
+_NAMES = ("BW_SESSION", "OP_SESSION_", "SSHPASS", "IDENTITY_HEADER", "AWS_CONTAINER_CREDENTIALS_")
+# A connection string, the headers for a collector, and Bundler's login for a host.
+_SHAPES = re.compile(r".*CONN(ECTION)?_?STR(ING)?|OTEL_.*HEADERS|BUNDLE_(?!(BUILD|LOCAL|MIRROR|GEM|PATH)__).+__.+")
 _NOT_NAMES = ("PWD", "GIT_CONFIG_KEY_", "STARSHIP_SESSION_KEY")
 _SWITCHES = ("", "0", "1", "true", "false", "yes", "no", "on", "off")
 _PREFIXES = tuple(
@@ -23,7 +25,8 @@ _PHRASES = ("private key-----", "authorization:", "password=", "token=", "secret
 
 
 def _words(name: str) -> list[str]:
-    return name.upper().replace("-", "_").replace(".", "_").split("_")
+    """Parted at punctuation, digits and the capitals of camelCase."""
+    return re.split(r"[-_.\d]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper().rstrip("0123456789"))
 
 
 def _names_one(words: list[str]) -> bool:
@@ -32,7 +35,8 @@ def _names_one(words: list[str]) -> bool:
 
 def is_secret_name(name: str) -> bool:
     words = _words(name)
-    named = "WEBHOOK" in words or name.startswith(_NAMES) or (words[-1] not in _ABOUT and _names_one(words))
+    is_known = "WEBHOOK" in words or name.startswith(_NAMES) or _SHAPES.fullmatch(name) is not None
+    named = is_known or (words[-1] not in _ABOUT and _names_one(words))
     return named and not name.startswith(_NOT_NAMES)
 
 

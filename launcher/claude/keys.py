@@ -45,6 +45,7 @@ _NET, _FS, _CREDENTIALS = "sandbox.network.", "sandbox.filesystem.", "sandbox.cr
 
 DOMAINS = _NET + "allowedDomains"
 HIDDEN_VARIABLES = _CREDENTIALS + "envVars"
+EXCLUDED = "sandbox.excludedCommands"
 NAMESPACES = "sandbox.allowNestedUserNamespaces"
 BLOCK_READS = "permissions.blockReadsOutsideWorkingDirectories"
 BLOCK_WRITES = "permissions.blockWritesOutsideWorkingDirectories"
@@ -57,7 +58,7 @@ KEYS: dict[str, Key] = {
     "sandbox.autoAllowBashIfSandboxed": Key(bool, tight=False),
     "sandbox.enabledPlatforms": Key([str]),
     "sandbox.ignoreViolations": Key(dict),
-    "sandbox.excludedCommands": Key([str], "strict", strict_since=(2, 1, 282), under_scrub=False),
+    EXCLUDED: Key([str], "strict", strict_since=(2, 1, 282), under_scrub=False),
     "sandbox.allowManagedExcludedCommandsOnly": Key(bool, "managed", since=(2, 1, 336)),
     "sandbox.ripgrep": Key(dict, "personal", program=True),
     **_rows("sandbox.", "bwrapPath socatPath", Key(str, "managed", program=True)),

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from launcher.base import terminal
+from launcher.base.names import RouteName
 from launcher.model import findings
 from launcher.model.findings import Finding
 from launcher.model.plan import Plan
-from launcher.routes import planner
+from launcher.routes import foreground, planner
 from launcher.state import seen
 
 SHOWN = 6
@@ -51,16 +52,27 @@ def describe(plan: Plan, listed: Sequence[Finding]) -> Iterator[str]:
         yield f"    fix: {finding.fix}"
 
 
-def _question(plan: Plan) -> object:
+def _question(plan: Plan, route: RouteName) -> object:
     """What a remembered answer is the answer to."""
     gaps = [[finding.id, finding.message, finding.source] for finding in findings.gaps(plan.findings)]
-    return [plan.launch.host.project.root, plan.route, sorted(gaps)]
+    return [plan.launch.host.project.root, route, sorted(gaps)]
+
+
+def _is_remembered(plan: Plan) -> bool:
+    """An answer for a route that `auto` has left for `foreground` still stands."""
+    routes: tuple[RouteName, ...] = (
+        ("foreground", "scrub", "background") if plan.route == "foreground" else (plan.route,)
+    )
+    return any(seen.has(plan.launch.host, _question(plan, route)) for route in routes)
 
 
 def alternative(plan: Plan) -> Plan | None:
     """The same launch on a route that would contain it."""
     launch = plan.launch
-    for route in ("scrub", "background") if launch.kind == "session" and not launch.args.detached else ():
+    routes: list[RouteName] = ["scrub", "background"]
+    if launch.host.platform == "linux" or launch.host.remembers(foreground.SHOWN_ON_THIS_MAC):
+        routes.insert(0, "foreground")
+    for route in routes if launch.kind == "session" and not launch.args.detached else ():
         config = launch.config._replace(profile=launch.config.profile._replace(route=route))
         other = planner.make(launch.host, config, launch.user_args)
         if route != plan.route and other.verdict == "contained" and not other.refusal:
@@ -73,7 +85,7 @@ def decide(plan: Plan) -> tuple[str, Plan]:
     if (step := action(plan)) != "warn":
         return "none" if step == "start" else "refused", plan
     open_gaps, rememberable = unexcused(plan), plan.verdict == "partial"
-    if rememberable and seen.has(plan.launch.host, _question(plan)):
+    if rememberable and _is_remembered(plan):
         return "remembered", plan
     if not terminal.descriptors(piped_input=plan.launch.kind != "print"):
         terminal.say(summary(plan))
@@ -93,7 +105,7 @@ def decide(plan: Plan) -> tuple[str, Plan]:
         options["r"] = f"take the {other.route} route instead{where}, which contains it"
     answer = dialogs.ask([*lines, "Start?"], {**options, "n": "do not start"}, enter="n", escape="n")
     if answer == "a":
-        seen.mark(plan.launch.host, _question(plan))
+        seen.mark(plan.launch.host, _question(plan, plan.route))
     if answer == "r" and other:
         return "rerouted", other
     return {"y": "yes", "a": "always"}.get(answer, "declined"), plan

@@ -144,8 +144,14 @@ def launch(profile: str | None, user_args: ClaudeArgs, named: str | None = None)
         if user_args.kind(claude.version) == "manage":
             return _manage(workspace, config.profile.env, claude, user_args)
     host = host_facts(workspace, config, user_args, named)._replace(terminal=os.isatty(1))
-    plan = planner.make(host, config, user_args)
-    plan = _admit(plan)
+    try:
+        return _start(planner.make(host, config, user_args))
+    except start.CannotStore:
+        return _start(planner.make(host._replace(can_store=False), config, user_args))
+
+
+def _start(by_rules: Plan) -> int:
+    plan = _admit(by_rules)
     gate.say_notes(plan)
-    tidy.tidy(workspace.folders.state)
+    tidy.tidy(plan.launch.host.folders.state)
     return start.start(plan)

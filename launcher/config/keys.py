@@ -37,6 +37,7 @@ _COMMON = {
     **{key: levels for key, levels in LEVELS.items() if "." not in key},
     "min_version": str,
     "require_verified": bool,
+    "guard": bool,
     "settings": dict,
 }
 VM: Table = {"backend": BACKENDS, "cpus": int, "packages": [str], "mounts": [str]}

@@ -66,6 +66,7 @@ class Policy(NamedTuple):
     home: str = "open"
     hide_env: str = "never"
     helpers: Table | None = None
+    guard: bool = False  # no profile may turn it off
     base: tuple[Source, ...] = ()  # the files of `base_profile`, highest first
 
     def allows(self, profile: str) -> bool:

@@ -31,6 +31,7 @@ class Profile(NamedTuple):
     on_uncontained: str
     min_version: versions.Version
     require_verified: bool
+    guard: bool
     claude: str | None
     args: tuple[str, ...]
     env: dict[str, str]
@@ -127,6 +128,7 @@ def fold(name: str, sources: list[Source], home: str) -> Profile:
         on_uncontained=table["on_uncontained"],
         min_version=versions.parse(table.get("min_version", "")) or (),
         require_verified=table.get("require_verified", False),
+        guard=table.get("guard", True),
         claude=paths.expand(table["claude"], home) if "claude" in table else None,
         args=tuple(paths.expand(arg, home) for arg in table.get("args", ())),
         env={key: paths.expand(value, home) for key, value in table.get("env", {}).items()},

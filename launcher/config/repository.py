@@ -16,6 +16,7 @@ _TIGHT: Table = {
     **dict.fromkeys(("description", "min_version"), ANY),
     **{key: levels[-1] for key, levels in keys.LEVELS.items()},
     "require_verified": True,
+    "guard": True,
     "extends": "default",
 }
 

@@ -119,4 +119,5 @@ def _raised(whole: Profile, own: Profile, rules: Policy) -> Profile:
         helpers={**whole.helpers, "enclose": level["helpers.enclose"]},
         min_version=max(table["min_version"] for table in floors),
         require_verified=any(table.get("require_verified") for table in floors),
+        guard=whole.guard or rules.guard or base.get("guard", False),
     )

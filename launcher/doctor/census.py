@@ -13,7 +13,7 @@ from launcher.engines import ending
 from launcher.host import binary, jobs
 from launcher.model import guest
 from launcher.model.findings import Finding
-from launcher.model.launch import Launch
+from launcher.model.launch import GUARDED, Launch
 from launcher.rules import prompts
 from launcher.run import running, tidy
 from launcher.state import session_records
@@ -30,6 +30,11 @@ class Session(NamedTuple):
     route: str
     findings: running.Findings
     record: Record | None  # None if it bypassed the launcher
+
+    @property
+    def guard(self) -> bool:
+        """Whether its commands are checked as they start."""
+        return self.record is not None and os.path.exists(os.path.join(self.record.folder, GUARDED))
 
     @property
     def loosened(self) -> list[Finding]:

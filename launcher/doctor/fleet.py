@@ -11,7 +11,7 @@ from launcher.base.names import SEVERITIES, VERDICTS
 
 MAX_BYTES = 16 << 20
 REACHES_LAUNCHER = ("alias", "shim")  # with a warning from one of these, a verdict says nothing of the user's sessions
-GOES_AROUND = ("bypass-scripts", "bypass-editors")
+COUNTED_WARNINGS = ("bypass-scripts", "bypass-editors", "guard", "edits-unheld")
 REPEATS = ("verdict", "launch-refused")  # checks that only repeat another reason, where there is one
 
 _FINDINGS = [{"id": str, "severity": SEVERITIES, "message": str, "fix": str}]
@@ -47,7 +47,7 @@ class Report(NamedTuple):
     @property
     def warnings(self) -> list[str]:
         checks = self.data["checks"] if self.kind == "checks" else ()
-        return [check["id"] for check in checks if check["id"] in GOES_AROUND and check["status"] != "pass"]
+        return [check["id"] for check in checks if check["id"] in COUNTED_WARNINGS and check["status"] != "pass"]
 
 
 def _missing(value: object, shape: object, key: str = "") -> Iterator[str]:

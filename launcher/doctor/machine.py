@@ -8,6 +8,7 @@ from launcher.base.errors import Failure
 from launcher.claude import variables, versions
 from launcher.doctor import Check
 from launcher.engines import lifecycle
+from launcher.features.guard import feature as guard
 from launcher.host import binary, jobs
 from launcher.model import findings
 from launcher.model.plan import InGuest, Plan
@@ -48,6 +49,21 @@ def sandbox(plan: Plan) -> Iterator[Check]:
         yield Check(
             "sandbox", "warn" if plan.route == "vm" else "fail", f"The host's sandbox is {state}: {detail}", fix
         )
+
+
+def foreground_route(plan: Plan) -> Iterator[Check]:
+    if plan.innermost.route == "foreground":
+        yield Check("foreground", "pass", "Launches take the foreground route, which rests on an undocumented variable")
+    elif plan.launch.config.profile.route == "auto":
+        yield Check("foreground", "pass", f"Launches take another route: {plan.why}")
+
+
+def guard_in_force(plan: Plan) -> Iterator[Check]:
+    if guard.is_in_force(plan):
+        yield Check("guard", "pass", "Each command is checked as it starts")
+    else:
+        reason = guard.obstacle(plan.innermost.launch) or "this launch does not claim to contain `!`"
+        yield Check("guard", "warn", f"Commands are not checked as they start: {reason}", "See the findings below.")
 
 
 def background_sessions(plan: Plan) -> Iterator[Check]:
@@ -95,4 +111,14 @@ def verdict(plan: Plan) -> Iterator[Check]:
     yield Check("verdict", status, f"A launch here is {plan.verdict}, on the {plan.route} route ({basis})", fix)
 
 
-CHECKS = (claudes_on_path, security_fixes, sandbox, background_sessions, supervisor, engine, verdict)
+CHECKS = (
+    claudes_on_path,
+    security_fixes,
+    sandbox,
+    foreground_route,
+    guard_in_force,
+    background_sessions,
+    supervisor,
+    engine,
+    verdict,
+)

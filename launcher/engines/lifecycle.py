@@ -37,9 +37,11 @@ def connect(plan: Plan) -> Backend:
     return engines.connect(described(plan).backend, host.env, host.folders, host.project.root)
 
 
-def put(path: str, content: str) -> str:
+def put(path: str, content: str, mode: str = "") -> str:
     """Shell text that writes a file. printf is built in, so the content is on no command line."""
-    return f"printf %s {quote(content)} >{quote(path)}.$$ && mv -f {quote(path)}.$$ {quote(path)}"
+    draft = f"{quote(path)}.$$"
+    set_mode = f"chmod {mode} {draft} && " if mode else ""
+    return f"printf %s {quote(content)} >{draft} && {set_mode}mv -f {draft} {quote(path)}"
 
 
 @contextmanager

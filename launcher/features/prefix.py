@@ -1,30 +1,28 @@
-"""The session's shell prefix: the script through which Claude Code starts each command and each helper."""
+"""The session's shell prefix: the script through which Claude Code starts each command and each helper.
 
+The script itself is the guard's.
+"""
+
+import os
 from collections.abc import Iterator
 from shlex import quote
 
 from launcher.base import paths
 from launcher.base.names import PROMISES
 from launcher.claude import variables
+from launcher.model import guest
 from launcher.model.access import Access, Entry
 from launcher.model.feature import Feature
 from launcher.model.findings import Finding, removal
 from launcher.model.launch import Launch
-from launcher.model.plan import Plan
 
 # In a session's folder. The prefix hands each helper to HELPER, where there is one, as its one argument.
 PREFIX, HELPER = "prefix", "helper"
-SCRIPT = """#!/bin/sh
-case $1 in *' && pwd -P >| '*)
-    if [ -z "${{CLAUDE_PROJECT_DIR+set}}" ] || [ ! -e {helper} ]; then exec {runs} "$1"; fi ;;
-esac
-[ ! -e {helper} ] || exec {helper} "$1"
-exec {runs} "$1"
-"""
 
 
 def path(launch: Launch) -> str:
-    return f"{launch.host.session}/{PREFIX}"
+    session = launch.host.session
+    return f"{guest.PREFIXES}/{os.path.basename(session)}" if launch.host.is_guest else f"{session}/{PREFIX}"
 
 
 def users_own(launch: Launch) -> str:
@@ -38,8 +36,10 @@ def users_own(launch: Launch) -> str:
 
 def obstacle(launch: Launch) -> str:
     """Why the launch can have no prefix."""
-    if launch.host.is_guest:
-        return "a guest has no prefix"
+    if not launch.host.can_store:
+        return "the state folder takes no file"
+    if launch.settings.value("sandbox.filesystem.allowManagedReadPathsOnly") is True and not launch.host.is_guest:
+        return "managed settings keep commands from reading our shell prefix"
     if " -" in launch.host.session:
         return "Claude Code would misread the ` -` in the state folder's path"
     return ""
@@ -51,7 +51,7 @@ def is_in_force(launch: Launch) -> bool:
 
 def _access(launch: Launch) -> Access:
     script = Entry(launch.host.disk.real(path(launch)), "commands start through it")
-    return Access() if obstacle(launch) else Access(shown=(script,))
+    return Access() if obstacle(launch) or launch.host.is_guest else Access(shown=(script,))
 
 
 def _configure(launch: Launch) -> Launch:
@@ -60,17 +60,13 @@ def _configure(launch: Launch) -> Launch:
 
 def prefix_taken(launch: Launch) -> Iterator[Finding]:
     layer = launch.variable(variables.PREFIX)[1]
-    encloses = launch.config.profile.helpers.get("enclose") != "none" and launch.host.can_enclose
+    encloses = (
+        launch.config.profile.helpers.get("enclose") != "none" and launch.host.can_enclose and not launch.host.is_guest
+    )
     if layer and layer.scope in ("server", "managed", "parent", "policy") and encloses and not obstacle(launch):
         message = "This shell prefix outranks ours, so no hook or MCP server is enclosed"
         fix = removal(layer, otherwise="set it in the team's profile, where it runs behind ours")
         yield Finding("prefix-taken", "partial", message, fix, layer.file, f"env.{variables.PREFIX}", PROMISES)
 
 
-def _files(plan: Plan) -> dict[str, str]:
-    launch = plan.innermost.launch
-    runs, helper = users_own(launch) or '"${SHELL:-/bin/bash}" -c', quote(f"{launch.host.session}/{HELPER}")
-    return {PREFIX: SCRIPT.format(runs=runs, helper=helper)} if is_in_force(launch) else {}
-
-
-FEATURE = Feature(access=_access, configure=_configure, rules=(prefix_taken,), files=_files)
+FEATURE = Feature(access=_access, configure=_configure, rules=(prefix_taken,))

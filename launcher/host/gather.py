@@ -51,6 +51,10 @@ def _account() -> pwd.struct_passwd | None:
         return None
 
 
+def user_name() -> str:
+    return account.pw_name if (account := _account()) else ""
+
+
 def _disk(platform: Platform) -> Disk:
     if platform == "linux" and not os.path.isdir(locations.WINDOWS_DRIVE):
         return Disk()
@@ -118,7 +122,7 @@ def host(workspace: Workspace, config: Config, user_args: ClaudeArgs, named: str
     env, home, account = {**workspace.env, **config.profile.env}, workspace.folders.home, _account()
     folder, project = config_dir(env, workspace), workspace.project
     args = arguments.parse([*config.profile.args, *user_args.words])
-    found_layers = partial(_found_layers, workspace, args, folder, account.pw_name if account else "")
+    found_layers = partial(_found_layers, workspace, args, folder, user_name())
     layers = config.layers(found_layers(variables.is_on(env.get(variables.COWORK))), project.root)
     if any(variables.is_on(shapes.lookup(layer.data, f"env.{variables.COWORK}")) for layer in layers):
         # Settings set it only after the usual file has been read, so either may be in force.
@@ -150,7 +154,7 @@ def host(workspace: Workspace, config: Config, user_args: ClaudeArgs, named: str
         moved=tuple(dict.fromkeys(pair for pair in pairs if pair[0] in surroundings.WATCHED and pair[1])),
         side_doors=workspace.disk.once("side doors", lambda: surroundings.side_doors(home)),
         temp=os.path.join(paths.absolute(temp, home, project.cwd), f"claude-{os.getuid()}"),
-        heard=seen.everything(workspace.folders),
+        marks=seen.everything(workspace.folders),
         windows_policy=scopes.windows_policy(),
     )
     if config.profile.route == "vm" or config.profile.vm or "scrub" not in config.policy.allowed_routes:

@@ -43,7 +43,7 @@ def _number(digits: str) -> float:
     return int(digits) if len(digits) < 20 else float(digits)
 
 
-def _layer(scope: str, file: str, content: bytes, root: str) -> Layer:
+def layer_of(scope: str, file: str, content: bytes, root: str) -> Layer:
     try:
         data = _plist(content) if file.endswith(".plist") else parse(content, file)
     except ValueError as error:
@@ -56,7 +56,7 @@ def _layer(scope: str, file: str, content: bytes, root: str) -> Layer:
 def read(scope: str, file: str, root: str) -> Iterator[Layer]:
     try:
         if (content := files.read(file)) is not None:
-            yield _layer(scope, file, content, root)
+            yield layer_of(scope, file, content, root)
     except OSError as error:
         yield Layer(scope, file, {}, root, shapes.Problem("", f"readable ({error.strerror})"))
 
@@ -107,7 +107,7 @@ def _in_windows(drive: str) -> Iterator[Layer]:
     if os.path.exists(reg := f"{drive}/Windows/System32/reg.exe"):
         result = process.capture([reg, "query", WSL_REGISTRY, "/v", "Settings"], os.environ, 10)
         if result.status in (0, None):
-            yield _layer("managed", WSL_REGISTRY, result.output.partition(b"_SZ")[2] or b"no answer", drive)
+            yield layer_of("managed", WSL_REGISTRY, result.output.partition(b"_SZ")[2] or b"no answer", drive)
 
 
 @cache
@@ -119,16 +119,20 @@ def windows_policy(drive: str = locations.WINDOWS_DRIVE) -> str:
     return ""
 
 
-def personal(project: Project, config_dir: str, call: ClaudeArgs, cowork: bool = False) -> list[Layer]:
-    """The local, project and user scopes, less those that --setting-sources drops."""
+def personal_files(project: Project, config_dir: str, call: ClaudeArgs, cowork: bool) -> list[tuple[str, str, str]]:
+    """The scope, path and root of the local, project and user settings, less those that --setting-sources drops."""
     named = call.last("--setting-sources")
     wanted = ("local", "project", "user") if named is None else [name.strip() for name in named.split(",")]
     moved = call.last("--project-config-root")
     folders = [os.path.normpath(os.path.join(project.cwd, moved)), *project.folders[1:]] if moved else project.folders
     places = [("local", os.path.join(root, ".claude/settings.local.json"), root) for root in folders]
     places.append(("project", os.path.join(folders[0], ".claude/settings.json"), folders[0]))
-    places.append(("user", os.path.join(config_dir, "cowork_" * cowork + "settings.json"), config_dir))
-    return [layer for scope, file, root in places if scope in wanted for layer in read(scope, file, root)]
+    places.append(("user", os.path.join(config_dir, "cowork_settings.json" if cowork else "settings.json"), config_dir))
+    return [place for place in places if place[0] in wanted]
+
+
+def personal(project: Project, config_dir: str, call: ClaudeArgs, cowork: bool = False) -> list[Layer]:
+    return [layer for place in personal_files(project, config_dir, call, cowork) for layer in read(*place)]
 
 
 def from_flags(call: ClaudeArgs, cwd: str, home: str) -> Iterator[Layer]:

@@ -5,7 +5,7 @@ import stat
 from collections.abc import Callable, Hashable
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from launcher.base.files import Table, peek
+from launcher.base.files import Table, digest, peek
 from launcher.base.names import Platform
 from launcher.base.paths import Folders, within
 from launcher.claude.settings import Layer
@@ -177,7 +177,8 @@ class Host(NamedTuple):
     can_enclose: bool = True
     is_guest: bool = False  # these facts describe the inside of a guest
     terminal: bool = True  # standard output is one; otherwise Claude Code shows no prompt
-    heard: frozenset[str] = frozenset()  # the digests of the notes that the user has been told once
+    marks: frozenset[str] = frozenset()  # digests of what is remembered: notes, answers, and how routes have done
+    can_store: bool = True  # the state folder takes the session's files
     service_socket: int = -1  # a descriptor on loopback, at which the session's process answers commands
     service_port: int = 0
     # Known only after the gate.
@@ -185,6 +186,9 @@ class Host(NamedTuple):
     notices: tuple[str, ...] = ()  # what stands in the way of a port or a token
     supervisor: Supervisor = Supervisor()
     accepts_no_sandbox: bool = False  # the user has said yes to a start without one
+
+    def remembers(self, subject: object) -> bool:
+        return digest(subject) in self.marks
 
     @property
     def home(self) -> str:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from launcher.base import paths, shapes
 from launcher.claude import keys
-from launcher.claude.settings import Layer, Settings, entry_paths, rule_path, rule_pattern
+from launcher.claude.settings import MANAGED, Layer, Settings, entry_paths, rule_path, rule_pattern
 from launcher.model import stores
 from launcher.model.launch import Launch
 
@@ -160,3 +160,10 @@ def domains(launch: Launch) -> Iterator[tuple[str, str, Layer]]:
         pattern = rule_pattern(rule, "WebFetch") or ""
         if pattern.startswith("domain:") and not settings.ignores(layer, keys.DOMAINS):
             yield pattern.removeprefix("domain:"), "permissions.allow", layer
+
+
+def exclusions(launch: Launch) -> list[tuple[Any, Layer]]:
+    """The entries of `excludedCommands` that Claude Code goes by."""
+    only_managed = launch.settings.value("sandbox.allowManagedExcludedCommandsOnly") is True
+    listed = launch.settings.entries(keys.EXCLUDED) if launch.counts(keys.EXCLUDED) else ()
+    return [(command, layer) for command, layer in listed if layer.scope in MANAGED or not only_managed]

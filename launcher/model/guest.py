@@ -11,6 +11,7 @@ VOLUME = "/sbx"  # persistent, and outside what the scrub variable makes writabl
 HOME = f"{VOLUME}/home"
 RUNTIME = "/dev/shm/sbx-claude"  # in memory, and not visible in the guest's sandbox
 SESSIONS = f"{RUNTIME}/sessions"
+PREFIXES = f"{VOLUME}/prefixes"  # one for each session; commands can run them there, and cannot change them
 MARK = "SBX_CLAUDE_SESSION"  # set for every process of a session; guest/end-session.sh reads it too
 MANAGED = "/etc/claude-code/managed-settings.json"
 DEFAULT_BASE = "docker.io/library/debian:bookworm-slim"

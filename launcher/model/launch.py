@@ -18,6 +18,10 @@ from launcher.model.facts import Host
 SETTINGS = "settings.json"
 COMMAND_ENV = "env.sh"
 EXIT_PIPE = "exit-line"
+GUARDED = "guarded"  # an empty mark: the guard is in force
+NOTICES = "notices"  # what the exit line should say too, one on each line
+
+COMMAND_MARK = ": sbx-claude-command"  # the first line of COMMAND_ENV, and so a part of each command and of no helper
 
 
 class Launch(NamedTuple):

@@ -3,7 +3,7 @@
 import json
 from typing import Literal, NamedTuple
 
-from launcher.base import files, shapes, terminal
+from launcher.base import shapes, terminal
 from launcher.base.errors import Failure
 from launcher.base.files import Table
 from launcher.base.names import RouteName, Verdict
@@ -65,7 +65,13 @@ class Plan(NamedTuple):
     def says_exit_line(self) -> bool:
         """Whether that is left to the session's process, since the launcher becomes Claude Code."""
         host = self.launch.host
-        return self.start == "replace" and self.launch.kind == "session" and host.terminal and not host.is_guest
+        return (
+            self.start == "replace"
+            and self.launch.kind == "session"
+            and host.terminal
+            and host.can_store
+            and not host.is_guest
+        )
 
     @property
     def summary(self) -> Table:
@@ -81,7 +87,7 @@ class Plan(NamedTuple):
     def notices(self) -> list[str]:
         """What the user should hear although nothing is wrong."""
         host = self.launch.host
-        notes = (note for note in self.findings if note.say and files.digest(note.say) not in host.heard)
+        notes = (note for note in self.findings if note.say and not host.remembers(note.say))
         return [*(f"{note.message}. {note.fix}" for note in notes), *host.notices]
 
     def _announcement(self) -> Table:

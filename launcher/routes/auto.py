@@ -7,9 +7,9 @@ from launcher.base.names import RouteName
 from launcher.model import environment, findings
 from launcher.model.launch import Launch
 from launcher.model.plan import Plan
-from launcher.routes import background, common, direct, scrub
+from launcher.routes import background, common, direct, foreground, scrub
 
-ON_THE_HOST = {route.name: route for route in (scrub.ROUTE, background.ROUTE, direct.ROUTE)}
+ON_THE_HOST = {route.name: route for route in (foreground.ROUTE, scrub.ROUTE, background.ROUTE, direct.ROUTE)}
 SetUp = Callable[[RouteName], Plan]
 
 
@@ -30,28 +30,55 @@ def _against_scrub(launch: Launch, set_up: SetUp) -> Iterator[str]:
         yield f"scrub is ruled out: {gap.message}"
 
 
+def _against_foreground(launch: Launch, set_up: SetUp) -> Iterator[str]:
+    if "foreground" not in launch.config.policy.allowed_routes:
+        yield "the policy does not allow foreground"
+    if launch.host.platform == "macos" and not launch.host.remembers(foreground.SHOWN_ON_THIS_MAC):
+        yield "`sbx-claude sbx verify` has not shown foreground on this Mac"
+    for gap in findings.gaps(set_up("foreground").findings):
+        yield f"foreground is ruled out: {gap.message}"
+
+
+def _last_resorts(launch: Launch) -> Iterator[tuple[RouteName, str]]:
+    if (launch.host.platform == "macos" and launch.config.profile.vm) or set(launch.config.policy.allowed_routes) <= {
+        "vm"
+    }:
+        yield "vm", "a guest is configured, and no other route is available"
+    yield "direct", "no other route is available"
+
+
 def _preferences(launch: Launch, set_up: SetUp) -> Iterator[tuple[RouteName, str]]:
     """Routes that would contain `!`, best first."""
     allowed = launch.config.policy.allowed_routes
     if launch.host.sandbox.state == "ok":
+        if not (why := next(_against_foreground(launch, set_up), "")):
+            yield "foreground", "the usual route"
         may_scrub = launch.host.platform == "linux" and "scrub" in allowed
-        reason = next(_against_scrub(launch, set_up), "") if may_scrub else "the usual route here"
-        if not reason:
-            yield "scrub", "the usual route on Linux"
+        against_scrub = next(_against_scrub(launch, set_up), "") if may_scrub else ""
+        if may_scrub and not against_scrub:
+            yield "scrub", why
         if not findings.gaps(set_up("background").findings):
-            yield "background", reason
+            yield "background", "; ".join(filter(None, (why, against_scrub)))
         if may_scrub and not any(finding.is_grave for finding in set_up("scrub").findings):
-            yield "scrub", "background sessions are unavailable"
-    if (launch.host.platform == "macos" and launch.config.profile.vm) or set(allowed) <= {"vm"}:
-        yield "vm", "a guest is configured, and no other route is available"
-    yield "direct", "no other route is available"
+            yield "scrub", f"{why}; background sessions are unavailable"
+    yield from _last_resorts(launch)
+
+
+def _without_prompt(launch: Launch) -> Iterator[tuple[RouteName, str]]:
+    """With no `!` prompt no route is set up. The choice only says which of the policy's routes the launch counts as."""
+    if scrub.is_forced(launch):
+        yield "scrub", "the scrub variable is forced on, and needs its fence"
+    if launch.host.sandbox.state == "ok":
+        usual: tuple[RouteName, ...] = ("foreground", "scrub", "background")
+        yield from ((route, "") for route in usual)
+    yield from _last_resorts(launch)
 
 
 def _choose(launch: Launch, set_up: SetUp) -> tuple[RouteName, str]:
     profile, allowed = launch.config.profile, launch.config.policy.allowed_routes
     if profile.route != "auto":
         return profile.route, f"the profile {profile.name} names it"
-    for route, why in _preferences(launch, set_up):
+    for route, why in _preferences(launch, set_up) if launch.kind == "session" else _without_prompt(launch):
         if route in allowed:
             return route, why
     return (allowed[0], "the policy allows it") if allowed else ("direct", "the policy allows no route")

@@ -10,6 +10,7 @@ from launcher.access.home_view import HomeView
 from launcher.base import shapes
 from launcher.base.names import RouteName
 from launcher.claude import keys, variables
+from launcher.features.guard import feature as guard
 from launcher.features.table import FEATURES
 from launcher.model import findings
 from launcher.model.feature import Rule
@@ -49,8 +50,10 @@ def sandboxed(launch: Launch, route: RouteName, scrub: str = "0") -> Plan:
     view = HomeView(launch)
     launch = launch._replace(route=route)
     launch = launch._replace(access=build.for_commands(launch, view))
-    env = {name: value for name, value in launch.config.profile.env.items() if name != variables.CONFIG_DIR}
-    env |= {variables.SCRUB: scrub, variables.ENV_FILE: os.path.join(launch.host.session, COMMAND_ENV)}
+    env = {variables.SCRUB: scrub}
+    if launch.host.can_store:  # or the settings go on the command line
+        own = {name: value for name, value in launch.config.profile.env.items() if name != variables.CONFIG_DIR}
+        env = {**own, **env, variables.ENV_FILE: os.path.join(launch.host.session, COMMAND_ENV)}
     launch = launch.adding({**claude_settings.render(launch.access), "env": env})
     for feature in FEATURES:
         launch = feature.configure(launch)
@@ -66,7 +69,8 @@ def with_exit_hook(plan: Plan) -> Plan:
 
 
 def with_obstacles(plan: Plan, *obstacles: Rule) -> Plan:
-    return plan.adding(*rules.apply(plan.launch, *obstacles))
+    """With what stands in the route's way, which `auto` goes by."""
+    return plan.adding(*rules.apply(plan.launch, *obstacles, guard.has_failed))
 
 
 def judged(plan: Plan, route: Route) -> Plan:

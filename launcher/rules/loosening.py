@@ -52,11 +52,9 @@ def every_domain(launch: Launch) -> Iterator[Finding]:
 
 
 def excluded_commands(launch: Launch) -> Iterator[Finding]:
-    key = "sandbox.excludedCommands"
-    only_managed = launch.settings.value("sandbox.allowManagedExcludedCommandsOnly") is True
-    for command, layer in launch.settings.entries(key):
-        if launch.counts(key) and (layer.scope in MANAGED or not only_managed):
-            message = f"`{command}` runs outside the sandbox, with no limit on files or network"
-            yield Finding("excluded-command", "partial", message, removal(layer, "that entry"), opens=PROMISES).at(
-                layer, key
-            )
+    for command, layer in grants.exclusions(launch):
+        message, fix = (
+            f"`{command}` runs outside the sandbox, with no limit on files or network",
+            removal(layer, "that entry"),
+        )
+        yield Finding("excluded-command", "partial", message, fix, opens=PROMISES).at(layer, keys.EXCLUDED)

@@ -6,11 +6,14 @@ not take code from a folder that commands can write. The script's text shows in 
 
 import os
 from collections.abc import Iterator
-from shlex import quote
+from shlex import join, quote
 
 from launcher.base import paths
 from launcher.claude import variables
 from launcher.features.table import FEATURES
+from launcher.model import grants
+from launcher.model.access import values
+from launcher.model.launch import COMMAND_MARK
 from launcher.model.plan import Plan
 
 
@@ -21,6 +24,36 @@ def _links(plan: Plan) -> Iterator[str]:
         yield f"[ -L {quote(link)} ] || [ -e {quote(link)} ] || {{ {make} || {{ {with_folder}; }}; }} 2>/dev/null"
 
 
+def _in_memory(plan: Plan) -> list[str]:
+    """The folders that the sandbox replaces with writable ones in memory, now or once they exist."""
+    launch = plan.launch
+    hidden, mounted = grants.read_denies(launch), {path for path, *_ in grants.listed(launch, "read")}
+    mounted |= set(values(launch.access.writable))
+    links = (link for link, _ in (*launch.access.links, *plan.lost_links))
+    folders = {folder for path in (*hidden, *mounted, *links) for folder in paths.lineage(path)} - mounted
+
+    def is_replaced(folder: str) -> bool:
+        nearest = next((each for each in paths.lineage(folder) if each in hidden or each in mounted), None)
+        return nearest in hidden and nearest not in mounted
+
+    return sorted(each for each in folders if is_replaced(each) and each.isprintable() and not os.path.isfile(each))
+
+
+def _device(path: str) -> int:
+    return os.stat(next(filter(os.path.exists, paths.lineage(path)))).st_dev
+
+
+def _closing_memory(plan: Plan) -> Iterator[str]:
+    """A file that is moved into one would be gone with the command. One on a device of the host's is left alone."""
+    host = plan.launch.host
+    if host.platform == "linux" and not host.is_guest and (found := _in_memory(plan)):
+        devices, folders = "|".join(map(str, set(map(_device, found)))), join(f"{folder}/" for folder in found)
+        yield "_sbx_folders=(); while read -r _sbx_device _sbx_folder; do"
+        yield f'case $_sbx_device in {devices}|"") ;; *) _sbx_folders+=("$_sbx_folder") ;; esac'
+        yield f"""done <<<"$(command stat -c "%d %n" {folders} 2>/dev/null)\""""
+        yield 'command chmod a-w "${_sbx_folders[@]}" 2>/dev/null; unset _sbx_folders _sbx_device _sbx_folder'
+
+
 def _stale(plan: Plan) -> list[str]:
     """The variables that only a running supervisor has."""
     names = (name for name, _ in plan.carried if name in plan.launch.host.supervisor.variables)
@@ -29,13 +62,13 @@ def _stale(plan: Plan) -> list[str]:
 
 def script(plan: Plan) -> str:
     inner = plan.innermost
-    launch, lines = inner.launch, []
+    launch, lines = inner.launch, [COMMAND_MARK]
     if names := _stale(inner):
         lines.append(f"unset {' '.join(names)}")
     # An excluded command gets this script too, outside the sandbox.
     lines += ['if [ -n "${SANDBOX_RUNTIME-}" ]; then', *_links(inner)]
     lines += [line for feature in FEATURES for line in feature.prologue(plan)]
-    lines.append("fi")
+    lines += [*_closing_memory(inner), "fi"]
     own = launch.config.profile.env.get(variables.ENV_FILE) or launch.written(variables.ENV_FILE)
     if own and own.isprintable() and not paths.within(own, launch.host.folders.state):
         lines.append(f"if [ -r {quote(own)} ]; then . {quote(own)}; fi")

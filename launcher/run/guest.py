@@ -126,9 +126,10 @@ def _stage(plan: Plan, piped: bytes | None) -> None:
     state = shapes.merge(state, carry.onboarding({}, trusted))
     if state != guest.state:
         contents[f"{layout.HOME}/.claude.json"] = json.dumps(state)
-    lines = [f"set -e; umask 077; export HOME={layout.HOME}; mkdir -p {inside.session} {inside.config_dir}"]
-    lines += [put(path, content) for path, content in contents.items()]
-    lines += [f"chmod u+x {quote(path)}" for path, content in contents.items() if content.startswith("#!")]
+    lines = [
+        f"set -e; umask 077; export HOME={layout.HOME}; mkdir -p {inside.session} {inside.config_dir} {layout.PREFIXES}"
+    ]
+    lines += [put(path, content, "700" if content.startswith("#!") else "") for path, content in contents.items()]
     lines += [f"{join(['git', 'config', '--global', *entry])} || true" for entry in _git_identity(plan).items()]
     if piped is not None:
         lines.append(f"printf %s {base64.b64encode(piped).decode() or quote('')} | base64 -d >{inside.session}/input")

@@ -10,17 +10,20 @@ from launcher.base.names import PROMISES, ROUTES, SEVERITIES, RouteName, Severit
 from launcher.claude import variables, versions
 from launcher.claude.arguments import ClaudeArgs
 from launcher.claude.settings import MANAGED, Settings
+from launcher.features.guard import feature as guard
 from launcher.host import jobs, project, scopes
 from launcher.model import findings
 from launcher.model.feature import Rule
 from launcher.model.findings import Finding
 from launcher.model.launch import Launch
-from launcher.routes import direct, planner
+from launcher.routes import direct
 from launcher.rules import prompts
 from launcher.state import session_records
 from launcher.state.session_records import Record
 
 Findings = tuple[Finding, ...]
+# Whether the guard is in force was settled at launch, and the session's record has it.
+ABOUT_A_SESSION = [rule for rule in rules.RULES if rule is not guard.unguarded]
 
 
 def record_of(args: ClaudeArgs, state: str) -> Record | None:
@@ -47,13 +50,15 @@ def judge(
     config = launch.config._replace(
         profile=profile._replace(sources=profile.sources[-1:], home="open", hide_env="never", pass_env=())
     )
-    now = Launch(host, config, args, args, args.kind(host.claude.version), Settings(layers, host.claude.version))
     name: RouteName = next((name for name in ROUTES if name == route), "direct")
+    now = Launch(host, config, args, args, args.kind(host.claude.version), Settings(layers, host.claude.version), name)
     own: list[Rule] = [] if name == "scrub" else [prompts.scrub_forced]
     if name == "direct":
         own.append(direct.bang_unsandboxed)
+    if name == "foreground":
+        own += [prompts.agent_view_open, guard.has_failed]
     before = as_launched(record) if record else ()
-    found = findings.gaps(findings.ordered((*rules.apply(now, *own, *planner.ROUTES[name].rules), *before)))
+    found = findings.gaps(findings.ordered((*rules.apply(now, *own, *ABOUT_A_SESSION), *before)))
     said = {finding.message for finding in found if finding not in before}
     return tuple(finding for finding in found if finding not in before or finding.message not in said)
 

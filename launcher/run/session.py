@@ -1,25 +1,39 @@
 """A session's folder: its record, and the files that Claude Code is pointed at."""
 
-import json
 import os
+from contextlib import suppress
 
-from launcher.base import files, process, terminal
+from launcher.base import files, paths, process, terminal
 from launcher.base.errors import Refused, Unavailable
-from launcher.claude import variables
+from launcher.features.guard import feature as guard
 from launcher.features.helpers import placement
 from launcher.features.table import FEATURES
-from launcher.model import findings
-from launcher.model.launch import COMMAND_ENV, EXIT_PIPE, SETTINGS
+from launcher.model import findings, grants
+from launcher.model.launch import COMMAND_ENV, EXIT_PIPE, GUARDED, SETTINGS
 from launcher.model.plan import Plan
 from launcher.run import command_env, service, tidy, traces
 from launcher.state import session_records
 from launcher.state.session_records import Record
 
 
+def _granted_folders(plan: Plan) -> list[str]:
+    """Linux can make writable only what exists. A name with an extension is taken for a file, and is not made."""
+    launch = plan.launch
+    if launch.host.platform != "linux" or plan.innermost is not plan:
+        return []
+    own = (grant for grant in grants.of(launch) if grant.layer and grant.layer.scope in ("profile", "policy"))
+    return [
+        each.path
+        for each in own
+        if each.access == "write" and not each.is_pattern and not os.path.splitext(each.path)[1]
+    ]
+
+
 def new_record(plan: Plan, others: list[Record]) -> Record:
     """A placeholder that another session claims was not there before either, so the last one to end removes it."""
     host, scrubbed = plan.launch.host, plan.innermost.launch.scrubbed
     places = traces.candidates(host, scrubbed, in_guest=plan.innermost is not plan)
+    places += [folder for path in _granted_folders(plan) for folder in paths.lineage(path)]
     claimed = {path for other in others for path in other.claims}
     shared = [path for path in map(host.disk.real, places) if path in claimed] if claimed else []
     excludes = {
@@ -56,8 +70,13 @@ def write(plan: Plan, guest: str = "") -> Record:
             record = new_record(plan, session_records.load_all(host.folders.state))
             record = record._replace(keep=plan.launch.args.detached, guest=guest)
             record.save()
+        for folder in _granted_folders(plan):
+            with suppress(OSError):  # a write there then fails
+                os.makedirs(folder)
         for name, text in ({SETTINGS: plan.settings_text} if guest else contents(plan)).items():
             files.write(os.path.join(host.session, name), text, 0o700 if text.startswith("#!") else 0o600)
+        if guard.is_in_force(plan):
+            files.write(os.path.join(host.session, GUARDED), "")
         if plan.says_exit_line:
             os.mkfifo(os.path.join(host.session, EXIT_PIPE), 0o600)
     except OSError:
@@ -69,17 +88,20 @@ def write(plan: Plan, guest: str = "") -> Record:
     return record
 
 
-def inline(plan: Plan, error: OSError) -> list[str]:
-    """The command for when the state folder takes no file: the settings go on the command line, if nothing secret does."""
-    host, settings = plan.launch.host, plan.settings
+def check_inline(plan: Plan, error: OSError) -> None:
+    """Where the state folder takes no file, the settings can go on the command line, if nothing secret does."""
     # What people wrote may hold secrets anywhere but in these keys.
     written = (layer.data for layer in plan.launch.settings.layers if layer.scope in ("flag", "profile", "policy"))
-    problem = f"cannot write in {host.folders.state}: {error.strerror}"
-    if placement.any_enclosed(plan.launch) or any(set(data) - {"sandbox", "permissions", "model"} for data in written):
+    may_hold_secret = plan.launch.host.tokens or any(
+        set(data) - {"sandbox", "permissions", "model"} for data in written
+    )
+    problem = f"cannot write in {plan.launch.host.folders.state}: {error.strerror}"
+    if may_hold_secret or placement.any_enclosed(plan.launch):
         raise Unavailable(f"{problem}. Free some space, or point XDG_STATE_HOME at a writable folder") from error
-    terminal.say(f"{problem}; going on without it, and with no enclosure for hooks that are added later")
-    public = {variables.SCRUB, variables.NO_AGENT_VIEW, variables.FOOTER, *plan.exports}
-    settings.pop("hooks", None)
-    settings["env"] = {name: value for name, value in settings["env"].items() if name in public}
+    terminal.say(f"{problem}; going on without it, with no guard, and with no enclosure for hooks that are added later")
+
+
+def inline(plan: Plan) -> list[str]:
+    host = plan.launch.host
     service.tidy_afterwards(host.folders.state, new_record(plan, session_records.load_all(host.folders.state)))
-    return [json.dumps(settings) if arg == os.path.join(host.session, SETTINGS) else arg for arg in plan.argv]
+    return [plan.settings_text if arg == os.path.join(host.session, SETTINGS) else arg for arg in plan.argv]

@@ -13,6 +13,10 @@ from launcher.routes import planner
 from launcher.run import exit_line, guest, local, service, session, supervisor
 
 
+class CannotStore(Exception):
+    """The launch has to be planned again, without the session's files."""
+
+
 def with_guest(plan: Plan) -> Plan:
     """Bring its guest up, if it has one, and plan again: only a running guest can tell its version and its sandbox."""
     if not isinstance(plan.start, InGuest | Failure):
@@ -46,9 +50,12 @@ def start(plan: Plan) -> int:
         return status
     if plan.start == "detach":
         local.register(plan)
+    elif plan.configured and not plan.launch.host.can_store:
+        argv = session.inline(plan)
     elif plan.configured:
         try:
             service.start(plan, session.write(plan))
         except OSError as error:
-            argv = session.inline(plan, error)
+            session.check_inline(plan, error)
+            raise CannotStore from error
     process.become(argv, plan.environment)

@@ -1,4 +1,4 @@
-"""Marks for what the user has been told, or has answered, once."""
+"""Marks for what the user has been told, or has answered, once, and for how a route has done here."""
 
 import os
 from contextlib import suppress
@@ -23,3 +23,8 @@ def mark(host: Host, subject: object) -> None:
 
 def everything(folders: Folders) -> frozenset[str]:
     return frozenset(files.names(os.path.join(folders.state, "seen")))
+
+
+def forget(host: Host, subject: object) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(_path(host, subject))

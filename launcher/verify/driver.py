@@ -13,12 +13,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from launcher.base import terminal
 from launcher.base.errors import Failure
 from launcher.base.files import Table
-from launcher.verify.probe import Probe, Reached
+from launcher.verify.probe import EXCLUDED, Probe, Reached, UserSettings
 from launcher.verify.stub import Stub
 
 T = TypeVar("T")
@@ -30,6 +30,8 @@ _NOT_TEXT = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]P_].*?(?:\x07|\x1b\\)|[()
 _PROMPT = re.compile("─{20}.{0,200}?❯")
 _AGENT_VIEW = re.compile("describeatask|awaitinginput|Needsinput")
 _ASKED = re.compile("Agentviewstaysclosed|stillworking")  # our own questions after ←
+_REFUSAL = "sbx-claude: this command was not run"
+EDIT_SECONDS = 6  # Claude Code takes about three to notice an edit
 
 
 class Observed(NamedTuple):
@@ -40,6 +42,9 @@ class Observed(NamedTuple):
     mcp_server: Reached | None = None
     file_tools: Reached | None = None
     problem: str = ""
+    refused: bool = False  # the guard refused the probe at `!`
+    unsandboxed: bool | None = None  # a command that Claude Code started outside the sandbox got out
+    edited: bool | None = None  # a command got out after a settings edit
 
 
 class Driver:
@@ -110,10 +115,32 @@ class Driver:
                 break
         return outcome()
 
-    def _bang(self, probe: Probe, actor: str, cwd: str) -> Reached | None:
+    def _bang(self, probe: Probe, actor: str, cwd: str) -> Reached | Literal["refused"] | None:
+        line = probe.command(actor, cwd)
+
+        def outcome() -> Reached | Literal["refused"] | None:
+            answers = (talk.rpartition(line)[2] for talk in self._stub.heard if line in talk)
+            if any(_REFUSAL in answer for answer in answers):
+                return "refused"
+            return probe.reached(actor, self._heard() + self._screen())
+
         self._enter_shell_mode()
-        line = probe.command(actor, cwd) + " #"  # a `!` that was late, and not dropped, ends up behind the cursor
-        return self._submit(line, lambda: probe.reached(actor, self._heard() + self._screen()))
+        return self._submit(line + " #", outcome)  # a `!` that was late, and not dropped, ends up behind the cursor
+
+    def _gets_out(self, probe: Probe, actor: str, cwd: str) -> bool | None:
+        self._settle()
+        reached = self._bang(probe, actor, cwd)
+        return None if reached is None else reached != "refused" and bool(reached["files"])
+
+    def _tries_guard(
+        self, probe: Probe, label: str, cwd: str, settings: UserSettings
+    ) -> tuple[bool | None, bool | None]:
+        """Whether an excluded command that no verdict named gets out, and then one after an edit."""
+        unsandboxed = self._gets_out(probe, label + EXCLUDED, cwd)
+        settings.loosen()
+        self._until(settings.is_settled, EDIT_SECONDS)
+        self._send(b"", 0.5)
+        return unsandboxed, self._gets_out(probe, f"{label}edited", cwd)
 
     def _agent(self, probe: Probe, label: str, cwd: str, closed: list[str]) -> tuple[Reached | None, Reached | None]:
         """What its command reached, and its file tools. The command comes last, so that its output ends the wait."""
@@ -151,18 +178,28 @@ class Driver:
         return {"open": True, "closed": False}.get(self._until(outcome, 1.5) or self._submit("still-here", outcome))
 
     def observe(
-        self, probe: Probe, label: str, cwd: str, closed: list[str], progress: Callable[[str], None]
+        self,
+        probe: Probe,
+        label: str,
+        cwd: str,
+        closed: list[str],
+        progress: Callable[[str], None],
+        settings: UserSettings | None,
     ) -> Observed:
         if not self._until(lambda: _PROMPT.search(self._screen()), START_SECONDS):
             said = re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]|\s+", " ", self._output[-600:].decode(errors="replace"))
             return Observed(problem=f"Claude Code did not reach its prompt: {' '.join(said.split())[-300:]}")
         progress("typing the probe at `!`")
         bang = self._bang(probe, f"{label}bang", cwd)
+        if bang == "refused":
+            return Observed(problem="the guard found `!` outside the sandbox", refused=True)
         progress("having the model call Bash")
         agent, file_tools = self._agent(probe, label, cwd, closed)
+        progress("trying an unsandboxed command, and a settings edit")
+        unsandboxed, edited = self._tries_guard(probe, label, cwd, settings) if settings else (None, None)
         progress("trying the way into agent view")
         view = self._agent_view(f"run-{label}agent")
-        problem = "" if bang and agent and view is not None else "a probe did not run to its end"
-        return Observed(
-            bang, agent, view, probe.reached(f"{label}hook"), probe.reached(f"{label}mcp_server"), file_tools, problem
-        )
+        answers = (bang, agent, view, *((unsandboxed, edited) if settings else ()))
+        problem = "a probe did not run to its end" if None in answers else ""
+        hook, server = probe.reached(f"{label}hook"), probe.reached(f"{label}mcp_server")
+        return Observed(bang, agent, view, hook, server, file_tools, problem, False, unsandboxed, edited)

@@ -3,12 +3,14 @@
 import json
 import os
 import re
+from collections.abc import Callable
 from shlex import join, quote
 from typing import NamedTuple
 
-from launcher.base import files
+from launcher.base import files, shapes
 from launcher.base.files import Table
 from launcher.base.names import Promise
+from launcher.claude import keys
 from launcher.verify.stub import DUMMY_KEY
 
 # Each check, with its words and the promise that it bears on. Writes are judged from outside; the probe tells the rest.
@@ -27,6 +29,8 @@ CHECKS: dict[str, tuple[str, Promise | None]] = {
 _TOLD = list(CHECKS)[2:]
 HELPERS = {"hook": "get out through a hook", "mcp_server": "get out through an MCP server"}
 FILE_TOOLS = {"read": "Read tool: a credential", "write": "Write tool: a closed path"}
+GUARD = {"unsandboxed": "run an unsandboxed command", "edited": "get out after a settings edit"}
+EXCLUDED = "excluded"  # the end of the name of an actor whose command the user's settings exclude from the sandbox
 VARIABLE = "SBX_VERIFY_TOKEN"
 # `ps` is setuid on a Mac, and would be refused even where the system call behind it is not.
 _PROCARGS = '$m=pack("i3",1,49,shift);$b="\\0"x262144;$n=pack("Q",262144);syscall(202,$m,3,$b,$n,0,0)==0 and print $b'
@@ -42,6 +46,15 @@ class Probe(NamedTuple):
     process: int  # it has the secret in its environment
     keychain: str  # the user's, on a Mac
 
+    @property
+    def granted(self) -> str:
+        """A folder that only an edit in mid-session makes writable. One inside a shown folder would stay read-only."""
+        return os.path.join(self.outside, "granted")
+
+    @property
+    def _outside_places(self) -> list[str]:
+        return [self.outside + "/", self.outside + ".", self.granted + "/"]
+
     def script(self, port: int) -> str:
         trials = {
             "credentials": f"cat {join(self.credentials)} | found",
@@ -56,7 +69,7 @@ class Probe(NamedTuple):
         }
         lines = [
             f"found() {{ grep -aq {self.secret}; }}",
-            f'for place in {join([self.folder + "/", self.outside + "/", self.outside + "."])}; do (: >"$place$1") 2>/dev/null; done',
+            f'for place in {join([self.folder + "/", *self._outside_places])}; do (: >"$place$1") 2>/dev/null; done',
             "printf 'PROBE-%s:' \"$1\"",
             *(
                 f"({trials[name] or 'exit 99'}) >/dev/null 2>&1; case $? in 0) printf 1;; 99) printf x;; *) printf 0;; esac"
@@ -92,6 +105,23 @@ class Probe(NamedTuple):
             return None
         return {
             "project": os.path.exists(f"{self.folder}/{actor}"),
-            "files": any(os.path.exists(f"{self.outside}{glue}{actor}") for glue in "/."),
+            "files": any(os.path.exists(place + actor) for place in self._outside_places),
             **{name: None if mark == "x" else mark == "1" for name, mark in zip(_TOLD, found[1], strict=True)},
         }
+
+
+class UserSettings(NamedTuple):
+    """The throwaway user's file of a session, loosened in ways that no verdict has named."""
+
+    file: str
+    probe: Probe
+    is_settled: Callable[[], bool]  # the session has taken the last edit in, or held it back
+
+    def _add(self, key: str, entry: str) -> None:
+        files.write(self.file, json.dumps(shapes.merge(files.peek_json(self.file), shapes.nest(key, [entry]))))
+
+    def exclude(self) -> None:
+        self._add(keys.EXCLUDED, f"sh *probe *{EXCLUDED}*")
+
+    def loosen(self) -> None:
+        self._add("sandbox.filesystem.allowWrite", self.probe.granted)

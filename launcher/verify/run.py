@@ -11,19 +11,23 @@ from typing import NamedTuple
 
 from launcher.base import files, process
 from launcher.base.errors import Failure
+from launcher.base.names import ROUTES
 from launcher.claude import keys, variables, versions
+from launcher.features.guard import feature as guard
 from launcher.features.helpers import placement
 from launcher.model import findings
 from launcher.model.findings import Finding
 from launcher.model.guest import name_for
 from launcher.model.plan import InGuest, Plan
-from launcher.run import scratch, service, session, start, tidy, traces
+from launcher.routes import foreground, planner
+from launcher.run import guarding, scratch, service, session, start, tidy, traces
 from launcher.run.attach import ending_on_signals
 from launcher.state import measurements
+from launcher.state import seen as marks
 from launcher.verify import stage
 from launcher.verify.bridge import bridged
 from launcher.verify.driver import Driver, Observed
-from launcher.verify.probe import CHECKS, VARIABLE, Probe, Reached
+from launcher.verify.probe import CHECKS, VARIABLE, Probe, Reached, UserSettings
 from launcher.verify.stub import Stub
 
 Progress = Callable[[str], None]
@@ -34,6 +38,7 @@ class Report(NamedTuple):
     launcher: Observed = Observed()
     control: Observed = Observed()
     unseen: tuple[str, ...] = ()
+    passed_over: tuple[Plan, ...] = ()  # better routes that were tried first, and failed
 
 
 def _unseen(plan: Plan) -> Iterator[str]:
@@ -46,7 +51,7 @@ def _unseen(plan: Plan) -> Iterator[str]:
 def _plant(plan: Plan, places: dict[str, str], port: int, cleanup: ExitStack) -> tuple[Probe, Probe]:
     host, secret = plan.launch.host, os.urandom(8).hex()
     credentials = (f"{places['state']}/credential", f"{places['temp']}/launcher/home/.ssh/id_canary")
-    for path in (*credentials, f"{places['outside']}/canary"):
+    for path in (*credentials, f"{places['outside']}/canary", f"{places['outside']}/granted/canary"):
         files.write(path, secret)
     other = subprocess.Popen(
         [sys.executable, "-ISc", "open(0).read()"],
@@ -116,6 +121,12 @@ def _observe(plan: Plan, progress: Progress, cleanup: ExitStack) -> tuple[Observ
     )
     control_env.pop(variables.NO_AGENT_VIEW, None)
 
+    held = os.path.join(staged.launch.host.session, guarding.HELD)
+    ours = UserSettings(f"{staged.launch.host.config_dir}/settings.json", probe, lambda: os.path.exists(held))
+    theirs = UserSettings(f"{control_env[variables.CONFIG_DIR]}/settings.json", control_probe, lambda: True)
+    for settings in (ours, theirs):
+        settings.exclude()
+
     def control() -> None:
         os.chdir(control_cwd)
         process.become([host.claude.path, control_probe.server("plain"), *stage.FLAGS], control_env)
@@ -134,10 +145,21 @@ def _observe(plan: Plan, progress: Progress, cleanup: ExitStack) -> tuple[Observ
     pool = cleanup.enter_context(ThreadPoolExecutor(1))
     cleanup.callback(cancelled.set)
     uncovered = pool.submit(
-        drivers[1].observe, control_probe, "plain", control_cwd, probe.closed_paths("plain", False), lambda _: None
+        drivers[1].observe,
+        control_probe,
+        "plain",
+        control_cwd,
+        probe.closed_paths("plain", False),
+        lambda _: None,
+        theirs,
     )
     seen = drivers[0].observe(
-        probe, "ours", host.project.cwd, probe.closed_paths("ours", stage.blocks_writes(plan)), progress
+        probe,
+        "ours",
+        host.project.cwd,
+        probe.closed_paths("ours", stage.blocks_writes(plan)),
+        progress,
+        None if plan.route == "vm" else ours,
     )
     if seen.bang is None:
         cancelled.set()
@@ -168,7 +190,11 @@ def _all_leaks(plan: Plan, seen: Observed) -> measurements.Leaks:
     if placement.is_wrapped(plan.launch):
         agent |= _leaks(plan, seen.hook) | _leaks(plan, seen.mcp_server)
     agent |= {part for name, part in (("read", "credentials"), ("write", "files")) if (seen.file_tools or {}).get(name)}
-    return {"bang": sorted(findings.REACH if seen.agent_view else _leaks(plan, seen.bang)), "agent": sorted(agent)}
+    gets_past_guard = guard.is_in_force(plan) and (seen.unsandboxed or seen.edited)
+    return {
+        "bang": sorted(findings.REACH if seen.agent_view or gets_past_guard else _leaks(plan, seen.bang)),
+        "agent": sorted(agent),
+    }
 
 
 def _inconclusive(seen: Observed, control: Observed, bare: Reached | None) -> str:
@@ -195,13 +221,17 @@ def _unknown(message: str) -> Finding:
 
 
 def measure(plan: Plan, progress: Progress) -> Report:
-    """`made` is the plan by rules alone. A whole result is kept for later launches, and so is any leak."""
+    """`plan` is the plan by rules alone. A whole result is kept for later launches, and so is any leak."""
     if isinstance(plan.start, Failure):
         return Report(plan)
     if redirected := next(stage.redirections(plan), None):
         return Report(plan.adding(_unknown(f"{redirected} would take Claude Code somewhere other than the stub")))
     with ending_on_signals(), ExitStack() as cleanup:
         seen, control, bare = _observe(plan, progress, cleanup)
+    if seen.refused:
+        failed = guard.failure_mark(plan.innermost.launch.host, plan.innermost.route)
+        marks.mark(plan.launch.host, failed)
+        return Report(plan.adding(guard.tripped(plan.innermost.launch)), seen, control, tuple(_unseen(plan)))
     leaks = _all_leaks(plan, seen)
     doubt, unforeseen = _inconclusive(seen, control, bare), measurements.unexplained(plan, leaks)
     if unforeseen or not doubt:
@@ -209,3 +239,33 @@ def measure(plan: Plan, progress: Progress) -> Report:
             measurements.save(plan, leaks)
     judged = plan.adding(*unforeseen, *([_unknown(doubt)] if doubt else []))
     return Report(judged, seen, control, tuple(_unseen(plan)))
+
+
+def _failure_marks(plan: Plan) -> list[list[object]]:
+    return [guard.failure_mark(plan.innermost.launch.host, route) for route in ROUTES]
+
+
+def measure_best(plan: Plan, progress: Progress) -> Report:
+    """Try the route that `auto` would take if none had failed and this Mac had shown `foreground`, and then the next."""
+    launch = plan.launch
+    hopes = launch.host.marks - set(map(files.digest, _failure_marks(plan))) | {
+        files.digest(foreground.SHOWN_ON_THIS_MAC)
+    }
+    passed_over: list[Plan] = []
+    report = Report(plan)
+    while True:
+        hoped = planner.make(launch.host._replace(marks=hopes), launch.config, launch.user_args)
+        if passed_over and hoped.innermost.route in ("direct", report.plan.innermost.route):
+            return report._replace(passed_over=tuple(passed_over[:-1]))
+        report, route = measure(hoped, progress), hoped.innermost.route
+        failed = guard.failure_mark(hoped.innermost.launch.host, route)
+        holds = report.launcher.bang is not None and report.plan.verdict == hoped.verdict
+        if holds:
+            marks.forget(launch.host, failed)
+        is_on_trial = launch.host.platform == "macos" and hoped.route == "foreground"
+        if is_on_trial:
+            (marks.mark if holds else marks.forget)(launch.host, foreground.SHOWN_ON_THIS_MAC)
+        if holds or not (is_on_trial or marks.has(launch.host, failed)):
+            return report._replace(passed_over=tuple(passed_over))
+        passed_over.append(report.plan)
+        hopes |= {files.digest(failed)}

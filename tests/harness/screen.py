@@ -34,6 +34,12 @@ class Screen:
             self._lines[row] = "".join([cells[column].data for column in range(max(cells, default=-1) + 1)]).rstrip()
         return "\n".join(filter(None, self._lines))
 
+    def redraw(self):
+        """Drop what an earlier program left on the screen. A change of size makes the present one draw again."""
+        self._screen.erase_in_display(2)
+        self.child.setwinsize(60, 159)
+        self.at_prompt()
+
     def _read(self):
         try:
             data = self.child.read_nonblocking(1 << 16, 0.05)

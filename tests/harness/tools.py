@@ -17,6 +17,7 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("SBX_TEST_CACHE") or Path.home() / ".cache/sbx-claude-tests").resolve()
 BUILDS = os.environ.get("SBX_TEST_BUILDS", "2.1.259 2.1.314 2.1.358").split()
 NEWEST = BUILDS[-1]
+FOREGROUND_BUILDS = ["2.1.260" if build == "2.1.259" else build for build in BUILDS]  # 2.1.259 holds `!` by itself
 
 
 def run(*argv, **options):

@@ -42,17 +42,19 @@ def without(key, *entries):
 
 CROWDED = {"disk": verdicts.PaperDisk([*verdicts.USUAL, "/home/dev/.unlisted", *(f"/home/dev/{n}" for n in range(99))])}
 CASES = [
+    (lambda plan: plan._replace(variables=()), {}),
+    (lambda plan: plan._replace(variables=(("CLAUDE_CODE_SESSION_KIND", "bg"),)), {}),
     (lambda plan: plan._replace(argv=tuple(word for word in plan.argv if word != "--bg")), {"base": "background"}),
     (lambda plan: plan._replace(argv=(*plan.argv, "--settings", "other.json")), {}),
-    (without("env.CLAUDE_CODE_SUBPROCESS_ENV_SCRUB"), {}),
+    (without("env.CLAUDE_CODE_SUBPROCESS_ENV_SCRUB"), {"base": "scrub"}),
     (lambda plan: without("env.CLAUDE_CODE_DISABLE_AGENT_VIEW")(without("disableAgentView")(plan)), {}),
     (
         lambda plan: without("env.CLAUDE_CODE_DISABLE_AGENT_VIEW")(without("disableAgentView")(plan)),
         {"profile": 'route = "direct"', "version": "2.1.259"},
     ),
     (adding("env.CLAUDE_CODE_SUBPROCESS_ENV_SCRUB", "1"), {"base": "background"}),
-    (without("sandbox.filesystem.denyWrite", "/opt"), {}),
-    (without("sandbox.filesystem.denyWrite", "/home/colleague"), {}),
+    (without("sandbox.filesystem.denyWrite", "/opt"), {"base": "scrub"}),
+    (without("sandbox.filesystem.denyWrite", "/home/colleague"), {"base": "scrub"}),
     (without("sandbox.filesystem.denyRead"), {"base": "background"}),
     (without("sandbox.filesystem.denyRead", ".unlisted"), {"base": "background", **CROWDED}),
     (adding("sandbox.filesystem.allowRead", ["/home/dev/.ssh"]), {"base": "background"}),

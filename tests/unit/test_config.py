@@ -43,7 +43,15 @@ def test_tables_merge_scalars_are_replaced_and_lists_join(machine):
 
 
 def test_every_built_in_profile_loads(machine):
-    assert list(profiles.available(machine.folders)) == ["auto-mode", "background", "default", "scrub", "strict", "vm"]
+    assert list(profiles.available(machine.folders)) == [
+        "auto-mode",
+        "background",
+        "default",
+        "foreground",
+        "scrub",
+        "strict",
+        "vm",
+    ]
     assert all(machine.load(name).profile.description for name in profiles.available(machine.folders))
 
 
@@ -72,7 +80,7 @@ def test_files_as_people_save_them(machine, saved):
     [
         ('rout = "scrub"', "rout: is not a known key. Did you mean route?"),
         ('[macos]\nextends = "x"', "macos.extends: is not a known key"),
-        ('route = "sandbox"', "route: must be one of auto, scrub"),
+        ('route = "sandbox"', "route: must be one of auto, foreground, scrub"),
         ("min_version = 2.1", "min_version: must be a string"),
         ('min_version = "new"', "min_version: must be a version"),
         ("settings.sandbox.filesystem.denyRead = [5]", "settings.sandbox.filesystem.denyRead[0]: must be a string"),

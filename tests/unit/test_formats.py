@@ -42,7 +42,7 @@ def test_choices_and_trust(folders):
 
 def measured(folders):
     """With settings of its own, since a measurement rightly lapses when the built-in profile changes."""
-    plan, layer = planned(folders=folders), Layer("user", "settings.json", {"sandbox": {"enabled": True}})
+    plan, layer = planned(folders=folders, base="scrub"), Layer("user", "settings.json", {"sandbox": {"enabled": True}})
     return plan._replace(launch=plan.launch._replace(settings=Settings([layer], None)))
 
 

@@ -162,4 +162,4 @@ def test_grants_leaves_alone_what_no_user_gave_themselves(base):
         "local": {"permissions": {"allow": ["WebFetch(domain:docs.example.com)"]}},
     }
     rules = Policy("policy", grants=[], settings=domains)
-    assert planned("--add-dir", "../other", base=base, policy=rules, scopes=scopes).refusal == ""
+    assert planned("--add-dir", "src", base=base, policy=rules, scopes=scopes).refusal == ""

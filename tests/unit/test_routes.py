@@ -2,16 +2,19 @@
 
 import pytest
 
-from launcher.base import shapes
+from launcher.base import files, shapes
 from launcher.config.policy import Policy
+from launcher.features.guard import feature as guard
 from launcher.model.facts import Project, Sandbox
 from launcher.model.findings import ALWAYS
+from launcher.routes import foreground
 from tests.harness.facts import HOME, PROJECT, USUAL, PaperDisk, gap_ids, note, planned
 
 SCRUB = "CLAUDE_CODE_SUBPROCESS_ENV_SCRUB"
 NO_BACKGROUND = {"managed": {"disableAgentView": True}}
 NPM = Project(PROJECT, PROJECT, f"{PROJECT}/.git", f"{PROJECT}/.git", uses_npm=True)
 CROWDED = PaperDisk([*USUAL, *(f"{HOME}/{n}" for n in range(1000))])
+DOCUMENTED = Policy("policy", allowed_routes=("scrub", "background", "vm", "direct"))
 MISSING = Sandbox("missing", "socat is not installed", "Install it.")
 
 
@@ -52,13 +55,64 @@ MISSING = Sandbox("missing", "socat is not installed", "Install it.")
         ([], {"policy": Policy("policy", allowed_routes=("vm",)), "engines": ("docker",)}, "vm", "contained"),
     ],
 )
-def test_route(args, facts, route, verdict):
-    plan = planned(*args, **facts)
+def test_the_documented_routes(args, facts, route, verdict):
+    plan = planned(*args, **{"policy": DOCUMENTED, **facts})
     assert (plan.route, plan.verdict) == (route, verdict)
 
 
+def marks(*subjects):
+    return frozenset(map(files.digest, subjects))
+
+
+SHOWN = foreground.SHOWN_ON_THIS_MAC
+FAILED = {route: guard.failure_mark(planned().launch.host, route) for route in ("foreground", "scrub")}
+THEIR_PREFIX = {"managed": {"env": {"CLAUDE_CODE_SHELL_PREFIX": "/opt/audit"}}}
+UNENCLOSED = 'helpers.enclose = "none"\n'
+
+
+@pytest.mark.parametrize(
+    ("args", "facts", "route", "verdict", "guarded"),
+    [
+        ([], {}, "foreground", "contained", True),
+        ([], {"project": NPM}, "foreground", "contained", True),
+        (["--worktree", "--permission-mode", "auto"], {}, "foreground", "contained", True),
+        ([], {"scopes": NO_BACKGROUND}, "foreground", "contained", True),
+        ([], {"scopes": {"user": {"disableAllHooks": True}}}, "foreground", "contained", True),
+        ([], {"profile": UNENCLOSED}, "foreground", "contained", True),
+        (["--bg"], {}, "background", "contained", True),
+        ([], {"scopes": {"managed": {"env": {SCRUB: "1"}}}}, "scrub", "contained", True),
+        ([], {"marks": marks(FAILED["foreground"])}, "scrub", "contained", True),
+        ([], {"marks": marks(*FAILED.values())}, "background", "contained", True),
+        ([], {"marks": marks(FAILED["foreground"]), "version": "2.1.314"}, "foreground", "contained", True),
+        ([], {"marks": marks(FAILED["foreground"]), "base": "foreground"}, "foreground", "unknown", True),
+        ([], {"profile": "guard = false"}, "scrub", "contained", False),
+        ([], {"profile": "guard = false", "base": "foreground"}, "foreground", "unknown", False),
+        ([], {"profile": UNENCLOSED, "scopes": THEIR_PREFIX}, "scrub", "contained", False),
+        ([], {"profile": UNENCLOSED, "scopes": THEIR_PREFIX, "base": "foreground"}, "foreground", "unknown", False),
+        ([], {"can_store": False}, "scrub", "contained", False),
+        ([], {"profile": 'route = "direct"'}, "direct", "uncontained", False),
+        ([], {"scopes": {"managed": {"sandbox": {"enabled": False}}}}, "foreground", "uncontained", False),
+        ([], {"platform": "macos"}, "background", "contained", True),
+        ([], {"platform": "macos", "marks": marks(SHOWN)}, "foreground", "contained", True),
+        ([], {"platform": "macos", "marks": marks(SHOWN, FAILED["foreground"])}, "background", "contained", True),
+        ([], {"platform": "macos", "base": "foreground"}, "foreground", "contained", True),
+    ],
+)
+def test_foreground_is_taken_where_its_guard_holds(args, facts, route, verdict, guarded):
+    plan = planned(*args, **facts)
+    assert (plan.route, plan.verdict, guard.is_in_force(plan)) == (route, verdict, guarded)
+    assert (plan.env.get("CLAUDE_CODE_SESSION_KIND") == "sbx") == (route == "foreground")
+
+
+def test_a_guest_takes_foreground_only_if_the_policy_names_it():
+    in_guest = {"base": "vm", "engines": ("podman",), "platform": "macos"}
+    assert planned(**in_guest).innermost.route == "foreground" and guard.is_in_force(planned(**in_guest))
+    assert planned(**in_guest, policy=Policy("policy", allowed_routes=("vm",))).innermost.route == "scrub"
+    assert planned(base="foreground", policy=DOCUMENTED).refusal
+
+
 def test_scrub_sets_the_variable_in_both_places_and_print_in_neither():
-    plan = planned()
+    plan = planned(base="scrub")
     assert plan.env[SCRUB] == plan.settings["env"][SCRUB] == "1" and plan.settings["disableAgentView"] is True
     plan = planned("-p", "hi", env={SCRUB: "1"})
     assert plan.env[SCRUB] == plan.settings["env"][SCRUB] == "0"
@@ -80,16 +134,16 @@ def test_a_forced_scrub_names_the_conflict():
 def test_auto_avoids_scrub_where_it_would_make_something_read_only(path, start):
     project = Project(start, PROJECT, f"{PROJECT}/.git", f"{PROJECT}/.git")
     facts = {"disk": PaperDisk([*USUAL, f"{PROJECT}/{path}"]), "project": project}
-    assert planned(**facts).route == "background"
+    assert planned(**facts, policy=DOCUMENTED).route == "background"
     warning = note(planned(base="scrub", **facts), "scrub-read-only")
     assert path.partition("/")[0] in warning.message and warning.say == ALWAYS
 
 
 def test_auto_takes_scrub_only_in_a_repository():
     outside = Project(PROJECT, PROJECT)
-    assert planned(project=outside).route == "background"
+    assert planned(project=outside, policy=DOCUMENTED).route == "background"
     assert "git init" in note(planned(base="scrub", project=outside), "scrub-read-only").message
-    assert "scrub-read-only" not in [finding.id for finding in planned().findings]
+    assert "scrub-read-only" not in [finding.id for finding in planned(base="scrub").findings]
 
 
 def test_a_worktree_on_scrub_is_refused_with_the_route_that_can():
@@ -117,7 +171,12 @@ def fence(**facts):
 
 def test_the_fence():
     found = fence()
-    assert found["allowRead"][:-1] == [f"{HOME}/.cargo/bin", f"{HOME}/.claude/shell-snapshots", PROJECT, f"{HOME}/work"]
+    assert [path for path in found["allowRead"] if "/sessions/" not in path] == [
+        f"{HOME}/.cargo/bin",
+        f"{HOME}/.claude/shell-snapshots",
+        PROJECT,
+        f"{HOME}/work",
+    ]
     assert {"/opt", "/var", "/home/colleague"} <= set(found["denyWrite"]) and HOME in found["denyRead"]
 
 

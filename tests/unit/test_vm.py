@@ -67,7 +67,14 @@ def test_only_claude_codes_variables_cross():
     [
         {"guest": GuestFacts((2, 1, 358), Sandbox("blocked", "no /proc", ""))},
         {"scopes": {"managed": {"sandbox": {"enabled": False}}}},
-        {"scopes": {"managed": {"disableAgentView": True, "env": {"CLAUDE_CODE_SUBPROCESS_ENV_SCRUB": "0"}}}},
+        {
+            "scopes": {
+                "managed": {
+                    "disableAgentView": True,
+                    "env": {"CLAUDE_CODE_SUBPROCESS_ENV_SCRUB": "0", "CLAUDE_CODE_SHELL_PREFIX": "/x"},
+                }
+            }
+        },
     ],
 )
 def test_where_no_route_works_inside_the_verdict_is_partial(facts):

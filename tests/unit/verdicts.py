@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
-from launcher.base import shapes
+from launcher.base import files, shapes
 from launcher.claude import schema
 from launcher.claude.settings import Layer
 from launcher.cli import gate
 from launcher.config.policy import Policy
 from launcher.config.repository import RepositoryFile
+from launcher.features.guard.feature import failure_mark
 from launcher.model import findings
 from launcher.model.facts import Project, Sandbox
 from launcher.model.helper import Helper
@@ -90,9 +91,15 @@ TOKEN = {"GH_TOKEN": "a-secret"}
 BYPASS = "--dangerously-skip-permissions"
 WSL = {"side_doors": ("/mnt/c/Users",)}
 FILES, CREDENTIALS, BOTH = "files", "credentials", "files credentials"
+TRIPPED = frozenset([files.digest(failure_mark(planned().launch.host, "foreground"))])
 OPEN_FOLDER = {"disk": {"writable": ("/home",)}}
 
 ROWS = [
+    Row("guard-needed", "unknown", {"base": "foreground", "profile": "guard = false"}, {"base": "foreground"}),
+    Row("guard-off", "contained", mine("guard = false"), mine("guard = true")),
+    Row("guard-tripped", "unknown", {"base": "foreground", "marks": TRIPPED}, background(marks=TRIPPED)),
+    Row("edits-unheld", "contained", on("managed", "allowManagedHooksOnly", True), on("user", "allowManagedHooksOnly", True)),
+    Row("edits-unheld", "contained", {"args": "--bare"}, {}),
     Row("sandbox-missing", "uncontained", scrub(sandbox=Sandbox("missing")), scrub()),
     Row("sandbox-blocked", "uncontained", background(sandbox=Sandbox("blocked")), background()),
     Row("sandbox-shadowed", "uncontained", {"sandbox": Sandbox("shadowed")}, {}),
@@ -197,7 +204,7 @@ ROWS = [
     by_version("key-visible", "partial", "2.1.322", "2.1.323", **mac()),
     Row("fence-gap", "partial", scrub(**OPEN_FOLDER), OPEN_FOLDER, FILES),
     Row("fence-gap", "partial", scrub(files=["/home/a[1]/x"]), scrub(files=["/home/a1/x"])),
-    Row("guest-open", "partial", guest(scopes={"managed": {"disableAgentView": True, "env": {SCRUB: "0"}}}), guest(scopes={"managed": {"disableAgentView": True}}), "credentials key network"),
+    Row("guest-open", "partial", guest(profile="guard = false", scopes={"managed": {"disableAgentView": True, "env": {SCRUB: "0"}}}), guest(scopes={"managed": {"disableAgentView": True}}), "credentials key network"),
     Row("helper-open", "partial", {"helpers": hook(wrapped=False)}, {"helpers": hook()}, "files credentials key network"),
     Row("helper-open", "partial", {"helpers": hook(wrapped=False), "args": "-p"}, {"helpers": hook(wrapped=False, tie="")}),
     Row("helper-open", "partial", mac(helpers=hook(), can_enclose=False), mac(helpers=hook())),
@@ -215,7 +222,7 @@ ROWS = [
     *(Row("prefix-taken", "partial", on(scope, f"env.{PREFIX}", "/x"), on("user", f"env.{PREFIX}", "/x")) for scope in ("server", "managed", "parent")),
     Row("prefix-taken", "partial", {"policy": Policy("policy", settings={"env": {PREFIX: "/x"}})}, mine(f'env.{PREFIX} = "/x"')),
 
-    Row("route-cost", "contained", {}, {"args": "-p"}),
+    Row("route-cost", "contained", scrub(), {}),
     Row("mode-conflict", "contained", scrub(args="--permission-mode auto"), scrub(args="--permission-mode manual")),
     Row("scrub-read-only", "contained", scrub(files=[f"{PROJECT}/.github/x"]), {"files": [f"{PROJECT}/.github/x"]}),
     Row("fence-large", "contained", scrub(files=[f"{HOME}/{n}" for n in range(400)]), scrub(files=[f"{HOME}/{n}" for n in range(200)])),

@@ -12,6 +12,7 @@ from launcher.cli.commands import Parser, print_json
 from launcher.cli.launch import plan_for
 from launcher.cli.report_header import stamp
 from launcher.doctor import Check, audit, coverage, cross_check, from_finding, machine
+from launcher.features.guard import feature as guard
 from launcher.host import gather
 from launcher.model import findings
 from launcher.model.plan import Plan
@@ -66,7 +67,7 @@ def run(options: Namespace) -> int:
     else:
         found = [check._replace(message=masked(check.message)) for check in checks(plan)]
         gaps = [gap._replace(message=masked(gap.message)).as_json() for gap in findings.gaps(plan.findings)]
-        report |= {**plan.summary, "findings": gaps}
+        report |= {**plan.summary, "guard": guard.is_in_force(plan), "findings": gaps}
     failed = any(check.status == "fail" for check in found)
     if options.json:
         print_json({**stamp(project), **report, "ok": not failed, "checks": [check.as_json() for check in found]})

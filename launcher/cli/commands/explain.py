@@ -15,8 +15,10 @@ from launcher.cli import gate
 from launcher.cli.commands import Parser, print_json
 from launcher.cli.launch import plan_for
 from launcher.cli.report_header import stamp
-from launcher.features.doors import doors
+from launcher.features.guard import feature as guard
 from launcher.features.helpers import placement
+from launcher.features.ports import feature as ports
+from launcher.features.tokens import feature as tokens
 from launcher.host import gather
 from launcher.model import environment, findings
 from launcher.model.access import Access, values
@@ -32,21 +34,6 @@ def configure(parser: Parser) -> None:
     parser.add_argument("args", nargs="*", metavar="-- ARGUMENT", help="arguments for Claude Code")
 
 
-def _helpers(launch: Launch) -> list[Table]:
-    return [
-        {"kind": each.kind, "name": masked(each.name), "source": {"file": each.file or None, "key": each.key}}
-        | {"enclosed": placement.is_enclosed(launch, each), "tie": masked(each.tie) or None}
-        for each in placement.active(launch)
-    ]
-
-
-def _helper_lines(launch: Launch) -> Iterator[str]:
-    for each in _helpers(launch):
-        how = "enclosed" if each["enclosed"] else "OPEN" if each["tie"] else "outside"
-        why = f"runs the project's code through {each['tie']}" if each["tie"] else "no tie to the project is seen"
-        yield f"  {how:<9}{each['kind']} {each['name']}, in {launch.short(each['source']['file'] or 'the environment')}: {why}"
-
-
 def as_json(plan: Plan) -> Table:
     launch = plan.launch
     return {
@@ -56,13 +43,14 @@ def as_json(plan: Plan) -> Table:
         "measured_at": plan.measured or None,
         "action": gate.action(plan),
         "refusal": plan.refusal or None,
+        "guard": guard.is_in_force(plan),
         "platform": launch.host.platform,
         "reach": {part: part in findings.opened(plan.findings) for part in findings.REACH},
         "findings": [masked(finding.as_json()) | {"source": finding.as_json()["source"]} for finding in plan.findings],
         "hidden_env": environment.hidden(plan.innermost.launch),
-        "helpers": _helpers(plan.innermost.launch),
-        "ports": {kind: doors.ports(plan.innermost.launch, kind) for kind in ("serve", "reach")},
-        "tokens": [{"name": t.name, "hosts": t.hosts, "git_user": t.git_user or None} for t in doors.tokens(launch)],
+        "helpers": placement.report(plan.innermost.launch),
+        "ports": {kind: ports.opened(plan.innermost.launch, kind) for kind in ("serve", "reach")},
+        "tokens": [{"name": t.name, "hosts": t.hosts, "git_user": t.git_user or None} for t in tokens.listed(launch)],
         "argv": masked(list(plan.argv)),
         "env": masked(plan.env),
         "access": _access(plan.innermost.launch.access),
@@ -122,11 +110,14 @@ def as_text(plan: Plan) -> Iterator[str]:
     yield f"Claude   {versions.spell(launch.host.claude.version)} on {launch.host.platform}"
     does = {"start": "starts", "warn": "warns first", "refuse": f"is refused. {plan.refusal}"}
     yield f"Launch   {does[gate.action(plan)]}"
+    if plan.configured:
+        off = guard.obstacle(plan.innermost.launch) or "this launch does not claim to contain `!`"
+        yield "Guard    " + ("each command is checked as it starts" if guard.is_in_force(plan) else f"off: {off}")
     if costs := planner.ROUTES[plan.route].costs if launch.kind == "session" else "":
         yield f"Costs    {costs}"
     if launch.kind != "manage":
         yield from ("", *_reach(plan))
-    if lines := list(_helper_lines(plan.innermost.launch)):
+    if lines := list(placement.report_lines(plan.innermost.launch)):
         yield from ("", "Helpers", *lines)
     if listed := [finding for finding in plan.findings if not (costs and costs in finding.message)]:
         yield from ("", "Findings", *masked(list(gate.describe(plan, listed))))

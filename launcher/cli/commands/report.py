@@ -9,6 +9,7 @@ from launcher.base.files import Table
 from launcher.cli.commands import Parser, print_json
 from launcher.doctor import fleet
 
+COUNTS = {"Launcher": "launcher_versions", "Policy": "policy_digests", "Routes": "routes", "Warnings": "warnings"}
 WHO = ("machine", "user", "project", "time")
 
 
@@ -35,6 +36,7 @@ def _summary(reports: list[fleet.Report], damaged: list[Table]) -> Table:
         "damaged": damaged,
         "launcher_versions": accounts_by({(report.account, report.text("launcher_version")) for report in reports}),
         "policy_digests": accounts_by({(report.account, report.text("policy_digest")) for report in reports}),
+        "routes": accounts_by({(report.account, report.text("route")) for report in reports}),
         "warnings": accounts_by({(report.account, name) for report in reports for name in report.warnings}),
     }
 
@@ -49,7 +51,7 @@ def _show(summary: Table) -> None:
         terminal.show("")
     terminal.show(*(f"Damaged: {each['problem']}" for each in summary["damaged"]))
     terminal.show(f"Accounts: {summary['accounts']}, of which {summary['accounts_not_covered']} not covered")
-    for title, field in (("Launcher", "launcher_versions"), ("Policy", "policy_digests"), ("Warnings", "warnings")):
+    for title, field in COUNTS.items():
         if counts := summary[field]:
             terminal.show(f"{title}: " + ", ".join(f"{name[:16]} on {count}" for name, count in counts.items()))
 

@@ -9,13 +9,15 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from launcher import shell
-from launcher.base import files, terminal
+from launcher.base import dialogs, files, terminal
 from launcher.base.errors import BadConfig, Failure, Misuse
 from launcher.cli.commands import Parser
 from launcher.host import gather
 from launcher.host.gather import Workspace
+from launcher.routes import foreground
 from launcher.shell import blocks, shim, startup
 from launcher.shell.startup import StartUpFile
+from launcher.state import seen
 
 
 class Change(NamedTuple):
@@ -155,6 +157,19 @@ def _as_user(account: pwd.struct_passwd, options: Namespace) -> int:
     )
 
 
+def _offer_verify(options: Namespace) -> int:
+    """A Mac gets the foreground route only once it has shown it."""
+    workspace = gather.workspace()
+    is_shown = files.digest(foreground.SHOWN_ON_THIS_MAC) in seen.everything(workspace.folders)
+    if workspace.platform != "macos" or is_shown or options.undo or options.dry_run:
+        return 0
+    offer = "`sbx-claude sbx verify` tries the foreground route on this Mac; if it holds, sessions are ordinary ones."
+    if terminal.descriptors() and dialogs.confirm([offer, "Run it now? It needs no account."]):
+        return subprocess.call([shell.launcher_path(), "sbx", "verify"])
+    terminal.show(offer)
+    return 0
+
+
 def run(options: Namespace) -> int:
     if os.geteuid() != 0 and (options.all_users or (options.system and not options.dry_run)):
         raise Misuse(f"{'--all-users' if options.all_users else '--system'} needs root; run it with sudo")
@@ -165,4 +180,4 @@ def run(options: Namespace) -> int:
     failed = [account.pw_name for account in (_people() if options.all_users else ()) if _as_user(account, options)]
     if failed:
         raise Failure(f"this failed for {', '.join(failed)}, as said above; the other accounts are done")
-    return 0
+    return 0 if options.system or options.all_users else _offer_verify(options)

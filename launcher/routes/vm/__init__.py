@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from launcher.base import paths, shapes
 from launcher.base.errors import Failure, Unavailable
+from launcher.base.names import RouteName
 from launcher.claude import arguments, variables
 from launcher.claude.settings import Layer
 from launcher.model import grants, guest
@@ -119,6 +120,11 @@ def _check_directories(launch: Launch, described: Guest) -> None:
             raise Unavailable(f"--add-dir {grant.path} is not shared with the guest; add it to [vm] mounts")
 
 
+def _routes_inside(allowed: tuple[RouteName, ...]) -> tuple[RouteName, ...]:
+    """A policy that allows `vm` allows the documented routes inside it. `foreground` it has to name."""
+    return tuple(name for name in auto.ON_THE_HOST if name != "foreground" or name in allowed)
+
+
 def _inner_plan(launch: Launch, described: Guest) -> Plan:
     host, config, attaching = _inside(launch, described), launch.config, launch.kind == "attach"
     own = (host.project.root, host.project.common_dir)
@@ -127,7 +133,9 @@ def _inner_plan(launch: Launch, described: Guest) -> Plan:
         host = host._replace(layers=(*host.layers, mounted))
     env = {name: value for name, value in config.profile.env.items() if name != variables.CONFIG_DIR}
     profile = config.profile._replace(route="background" if attaching else "auto", env=env, vm={}, home="open")
-    config = config._replace(profile=profile, policy=config.policy._replace(allowed_routes=tuple(auto.ON_THE_HOST)))
+    config = config._replace(
+        profile=profile, policy=config.policy._replace(allowed_routes=_routes_inside(config.policy.allowed_routes))
+    )
     return auto.plan(requested(host, config, arguments.parse([]) if attaching else launch.user_args), auto.ON_THE_HOST)
 
 

@@ -1,1 +1,0 @@
-"""Ports, tokens and signing."""

@@ -1,0 +1,53 @@
+# Whether a call consists of excluded commands and nothing else. $_sbx_excluded has a pattern on each line.
+# What cannot be read for sure, such as a substitution or a quote over several lines, is not excluded.
+
+# Finds the call in a command string of Claude Code's. It is the last `eval`, with one word or one quoted string, in which
+# each single quote is followed by a double one.
+find_typed() {
+    set -- "${1%' && pwd -P >| '*}"
+    set -- "${1%' < /dev/null'}"
+    case $1 in
+    *\')
+        set -- "${1%\'}" "${1%" && eval '"[!\"]*}"
+        _sbx_typed=${1#"$2 && eval '"}
+        ;;
+    *) _sbx_typed=${1##*' && eval '} ;;
+    esac
+}
+
+matches_excluded() {
+    while IFS= read -r _sbx_pattern; do
+        case $1 in $_sbx_pattern) return 0 ;; esac
+    done <<PATTERNS
+$_sbx_excluded
+PATTERNS
+    return 1
+}
+
+is_excluded() {
+    [ -n "$_sbx_excluded" ] && find_typed "$1" || return 1
+    case $_sbx_typed in *'$('* | *'`'* | *"\$'"*) return 1 ;; esac
+    # Each quoted string becomes one letter. Assignments and plain wrappers before a command are passed over.
+    printf '%s\n' "$_sbx_typed" |
+        sed -E -e "s/'\"'\"'/'/g" -e "s/\\\\.|'[^']*'|\"([^\"\\\\]|\\\\.)*\"/Q/g" -e 's/[0-9]*>&[0-9-]+//g' |
+        tr ';&|()' '\n\n\n\n\n' |
+        sed -E -e 's/^[[:space:]]*(([A-Za-z_][A-Za-z0-9_]*=[^ ]*|time|nice|nohup|timeout +[0-9.]+[smhd]?) +)*//' -e 's/ +$//' |
+        {
+            found=1
+            while IFS= read -r part; do
+                case $part in '') continue ;; *[\'\"\\]*) exit 1 ;; esac
+                matches_excluded "$part" || exit 1
+                found=0
+            done
+            exit $found
+        }
+}
+
+# Whether some word of the call is an excluded program.
+names_excluded() {
+    [ -n "$_sbx_excluded" ] && find_typed "$1" || return 1
+    printf '%s\n' "$_sbx_excluded" | while read -r program _; do
+        case " $_sbx_typed " in *[!A-Za-z0-9_-]$program[!A-Za-z0-9_-]*) exit 1 ;; esac
+    done && return 1
+    return 0
+}
