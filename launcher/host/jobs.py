@@ -1,4 +1,4 @@
-"""Background sessions, as Claude Code keeps them under its config directory."""
+"""Background sessions and running ones, as Claude Code lists them under its config directory."""
 
 import json
 import os
@@ -25,6 +25,30 @@ class Job(NamedTuple):
     @property
     def unfinished(self) -> bool:
         return self.state in ("working", "blocked")
+
+
+class Running(NamedTuple):
+    """A process of Claude Code's that has a conversation open."""
+
+    pid: int
+    birth: str  # on Linux, as `process.birth` gives it
+    conversation: str
+    job: str  # empty unless it is a background session
+
+
+def parse_running(content: bytes) -> Running | None:
+    entry = files.as_table(content)
+    if not isinstance(pid := entry.get("pid"), int) or pid <= 0:
+        return None
+    return Running(pid, str(entry.get("procStart", "")), str(entry.get("sessionId", "")), str(entry.get("jobId") or ""))
+
+
+def running(config_dir: str) -> list[Running]:
+    """A killed session leaves its file behind. macOS tells no birth, so there any process with the id counts."""
+    folder = os.path.join(config_dir, "sessions")
+    names = (name for name in files.names(folder) if name.endswith(".json"))
+    listed = (parse_running(files.peek(os.path.join(folder, name))) for name in names)
+    return [each for each in listed if each and process.birth(each.pid) in (each.birth, "")]
 
 
 def parse(job_id: str, content: bytes) -> Job | None:

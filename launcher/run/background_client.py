@@ -3,7 +3,8 @@
 import os
 import re
 import shlex
-from abc import ABC, abstractmethod
+import signal
+from abc import abstractmethod
 from collections.abc import Sequence
 
 from launcher.base import terminal
@@ -14,11 +15,10 @@ from launcher.claude.arguments import ClaudeArgs
 from launcher.host import jobs, project
 from launcher.host.jobs import Job
 from launcher.model.plan import Plan
-from launcher.run import conversations
+from launcher.run import conversations, resume
 from launcher.run.attach import ending_on_signals
 from launcher.state.session_records import Record
 
-RESUMING = ("--continue", "--resume")
 # Only a foreground session shows the notice of bypass mode. This one starts no hook or server, and then ends at once.
 BYPASS_NOTICE = (
     *("--dangerously-skip-permissions", "--strict-mcp-config"),
@@ -26,7 +26,7 @@ BYPASS_NOTICE = (
 )
 
 
-class Place(ABC):
+class Place(conversations.ConfigFolder):
     """Where Claude Code runs: this machine, or a guest."""
 
     slipped = False  # the user last left by ←, which Claude Code offers as the way to agent view
@@ -41,30 +41,21 @@ class Place(ABC):
     def attach(self, job: str) -> int: ...
 
     @abstractmethod
-    def tails(self, pattern: str) -> list[tuple[str, float, bytes]]:
-        """The path, time and end of the newest files that match under the config directory."""
-
-    @abstractmethod
     def may_join(self, job: Job) -> bool:
         """Whether a session that is already running is as contained as this launch promised."""
 
-    def jobs(self) -> list[Job]:
-        found = (jobs.parse(path.split("/")[-2], content) for path, _, content in self.tails("jobs/*/state.json"))
-        return [job for job in found if job]
-
 
 def _wanted_conversation(call: ClaudeArgs, place: Place, cwd: str) -> str | None:
-    named = call.last("--resume") or ""
-    if not call.has(*RESUMING) or call.has("--fork-session"):
+    """Under --bg only `--resume ID` goes on with a conversation; --continue and the picker would start a copy."""
+    if not call.has(*resume.FLAGS) or call.has("--fork-session"):
         return None
-    if conversations.is_id(named.lower()):
-        return named.lower()
+    if named_exactly := resume.conversation_named(call, place, cwd):
+        return named_exactly
+    named = call.last("--resume") or ""
     known = conversations.parse(place.tails(conversations.pattern(cwd)))
     if not call.has("--resume"):
         return known[0].id if known else None
     matching = [each for each in known if named and each.name == named]
-    if len(matching) == 1:
-        return matching[0].id
     if not (matching := matching or [each for each in known if named.lower() in each.title.lower()]):
         return None
     from launcher.base import dialogs
@@ -84,21 +75,34 @@ def _is_working(job: Job, place: Place) -> bool:
     )
 
 
+def _joined(place: Place, job_id: str) -> str:
+    job = _find(place, job_id)
+    if not job or not place.may_join(job):
+        raise Refused(f"that conversation is still running, and not contained; `sbx-claude attach {job_id}` says why")
+    return job_id
+
+
 def _open(plan: Plan, place: Place) -> str:
     """Start the session, or find the one to go back to, and return its id."""
-    call, cwd = arguments.parse(plan.argv[1:]), plan.launch.host.project.cwd
-    if conversation := _wanted_conversation(call, place, cwd):
-        call = call.replacing(RESUMING, ["--resume", conversation])
-        # While Claude Code still lists a job for the conversation, it would start a copy.
-        for job in (job for job in place.jobs() if job.conversation == conversation):
-            if not job.worktree and not _is_working(job, place):
-                place.capture(["rm", job.id])
-            elif place.may_join(job):
-                return job.id
-            else:
-                raise Refused(
-                    f"that conversation is still running, and not contained; `sbx-claude attach {job.id}` says why"
-                )
+    call, host = arguments.parse(plan.argv[1:]), plan.launch.host
+    if call.has("--resume") and (picked := _wanted_conversation(call, place, host.project.cwd)):
+        call = call.replacing(resume.FLAGS, ["--resume", picked])
+    call, job_id = resume.around_live(call, place, host)
+    if job_id:
+        return _joined(place, job_id)
+    if conversation := _wanted_conversation(call, place, host.project.cwd):
+        call = call.replacing(resume.FLAGS, ["--resume", conversation])
+        # While Claude Code still lists a stopped job for the conversation, it would start a copy.
+        for job in place.jobs():
+            if job.conversation != conversation:
+                continue
+            if job.worktree or _is_working(job, place):
+                return _joined(place, job.id)
+            place.capture(["rm", job.id])
+    return _start(call, place)
+
+
+def _start(call: ClaudeArgs, place: Place) -> str:
     result = place.capture(call.words, feed=b"" if os.isatty(0) else None)
     if "disclaimer" in result.errors:
         if not os.isatty(0):  # what is piped would become part of the prompt
@@ -108,7 +112,7 @@ def _open(plan: Plan, place: Place) -> str:
         result = place.capture(call.words)
     if found := re.search(r"backgrounded\W+(?:\d+m)*([0-9a-f]{8})\b", result.text):
         return found[1]
-    if "trust" not in (result.errors + result.text).lower():
+    if "trust" not in (result.errors + result.text).lower() or "--add-dir" in result.errors:
         raise Failure(f"the background session did not start: {result.complaint}")
     place.interact(call.words)  # Claude Code asks its own question, but only on a terminal
     if started := jobs.using(place.jobs(), call.last("--settings") or ""):
@@ -138,6 +142,8 @@ def _stay(place: Place, job_id: str) -> tuple[int, bool]:
         options = {"b": "go back", "k": "keep it running", "s": "stop it"}
         news = "The session is still working." if working else "Agent view stays closed: its `!` is not contained."
         answer = dialogs.ask([news], options, enter="b", escape="k" if working else "s")
+        if not os.isatty(1):  # a terminal that has closed reads as Esc
+            raise Ended(signal.SIGHUP)
         if answer != "b":
             return status, answer == "k"
 

@@ -1,17 +1,20 @@
 """Background sessions on this machine."""
 
-import glob
 import os
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 
-from launcher.base import process
+from launcher.base import paths, process, terminal
 from launcher.base.errors import Refused, Unavailable
 from launcher.claude import versions
-from launcher.host import global_state, jobs
+from launcher.claude.arguments import ClaudeArgs
+from launcher.claude.settings import Layer
+from launcher.host import global_state, jobs, project
 from launcher.model import findings
+from launcher.model.facts import Host
 from launcher.model.plan import Plan
+from launcher.routes import planner
 from launcher.run import background_client, conversations, running, service, session
 from launcher.run.attach import attach, ending_on_signals
 from launcher.state import seen
@@ -20,8 +23,9 @@ from launcher.state.session_records import Record
 START_SECONDS = 120  # it may be reading a slow pipe
 
 
-class ThisMachine(background_client.Place):
+class ThisMachine(conversations.OnThisMachine, background_client.Place):
     def __init__(self, plan: Plan) -> None:
+        super().__init__(plan.launch.host.config_dir)
         self._plan, self._host, self._env = plan, plan.launch.host, plan.environment
 
     def capture(self, args: Sequence[str], feed: bytes | None = b"") -> process.Result:
@@ -33,17 +37,6 @@ class ThisMachine(background_client.Place):
     def attach(self, job: str) -> int:
         status, self.slipped = attach([self._host.claude.path, "attach", job], self._env, quiet=True)
         return status
-
-    def tails(self, pattern: str) -> list[tuple[str, float, bytes]]:
-        times, found = {}, []
-        for path in glob.glob(os.path.join(glob.escape(self._host.config_dir), pattern)):
-            with suppress(OSError):
-                times[path] = os.path.getmtime(path)
-        for path in sorted(times, key=times.__getitem__, reverse=True)[: conversations.NEWEST]:
-            with suppress(OSError), open(path, "rb") as file:
-                file.seek(max(0, os.path.getsize(path) - conversations.TAIL_BYTES))
-                found.append((path, times[path], file.read()))
-        return found
 
     def may_join(self, job: jobs.Job) -> bool:
         accepted = {finding.message for finding in self._plan.findings}
@@ -65,6 +58,54 @@ def _confirm_trust(plan: Plan) -> None:
     seen.mark(host, subject)
 
 
+def _real(folder: str, host: Host) -> str:
+    return host.disk.real(paths.absolute(folder, host.home, host.project.cwd))
+
+
+def _is_trusted(folder: str, host: Host) -> bool:
+    """One that does not exist is Claude Code's to complain of."""
+    if paths.within(folder, host.project.root) or not os.path.isdir(folder):
+        return True
+    return global_state.is_trusted(global_state.read(host), project.around(folder, host.home))
+
+
+def _adding_only(args: ClaudeArgs, folders: list[str]) -> ClaudeArgs:
+    return args.replacing(["--add-dir"], [f"--add-dir={folder}" for folder in folders])
+
+
+def with_added_folders(plan: Plan) -> Plan:
+    """A foreground session asks about an --add-dir that is not trusted. A background one refuses it, so we ask.
+
+    The answer holds for this session, as it does there: the folder moves to the session's settings.
+    """
+    launch, host = plan.launch, plan.launch.host
+    if plan.start != "attach" or plan.refusal or (host.claude.version or ()) <= versions.BACKGROUND_ASKS_FOR_TRUST:
+        return plan
+    given = launch.user_args.values("--add-dir")
+    trusted = [folder for folder in given if _is_trusted(_real(folder, host), host)]
+    if trusted == given:
+        return plan
+    from launcher.base import dialogs
+
+    accepted = []
+    for folder in dict.fromkeys(_real(folder, host) for folder in given if folder not in trusted):
+        question = [
+            f"Do you trust {folder}?",
+            "Claude Code has not worked there. It will be able to read, edit and run its files, in this session.",
+            "Its skills, commands and agents load only once you have started Claude Code there and trusted it.",
+        ]
+        options = {"y": "yes, add it", "n": "no, start without it", "q": "do not start"}
+        answer = dialogs.ask(question, options, enter="n", escape="q")
+        if answer == "q":
+            raise Refused("not started")
+        if answer == "y":
+            accepted.append(folder)
+    if accepted:
+        layer = Layer("flag", "--add-dir", {"permissions": {"additionalDirectories": accepted}})
+        host = host._replace(layers=(*host.layers, layer))
+    return planner.make(host, launch.config, _adding_only(launch.user_args, trusted))
+
+
 def register(plan: Plan) -> Record:
     try:
         record = session.write(plan)
@@ -75,8 +116,25 @@ def register(plan: Plan) -> Record:
     return record
 
 
+def _note_attaching(host: Host, wanted: str) -> None:
+    """Record that a terminal shows this session, which keeps --continue away from it."""
+    meant = [job for job in jobs.read_all(host.config_dir) if wanted and job.id.startswith(wanted)]
+    record = running.record_of(meant[0].args, host.folders.state) if len(meant) == 1 else None
+    if not record or record.running:
+        return
+    (job,) = meant
+    if all(each.job != job.id for each in jobs.running(host.config_dir)):
+        terminal.say(
+            "this session was stopped, so it reopens without ports, signing or a watch on its settings",
+            f"to have them, leave it and run: sbx-claude stop {job.id}; sbx-claude --resume {job.conversation}",
+        )
+    with suppress(OSError):
+        record._replace(pid=os.getpid(), birth=process.birth(os.getpid()) or "", job=job.id, keep=True).save()
+
+
 def run(plan: Plan) -> int:
     if plan.start == "join":
+        _note_attaching(plan.launch.host, jobs.named_in(plan.launch.args))
         with ending_on_signals():
             return attach(plan.argv, plan.environment)[0]
     _confirm_trust(plan)

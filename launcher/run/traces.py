@@ -8,7 +8,10 @@ from hashlib import sha256
 from launcher.base import files, paths
 from launcher.claude import locations, placeholders
 from launcher.host import project
+from launcher.model import grants
+from launcher.model.access import values
 from launcher.model.facts import Host
+from launcher.model.plan import Plan
 
 # Claude Code makes these as files, so a folder of that name is the user's.
 _NEVER_FOLDERS = (".vscode", ".idea", "scripts", ".github")
@@ -47,6 +50,23 @@ def candidates(host: Host, scrubbed: bool, in_guest: bool) -> list[str]:
         found += placeholders.SCRUB_OTHER
     found += [f"{folder}/{name}" for folder, inside in places for name in inside]
     return list(dict.fromkeys(found))
+
+
+def _inside_writable(plan: Plan) -> list[str]:
+    """What keeps a protected path from being made: a mount point for it, or for a folder on the way to it."""
+    writable, inner = values(plan.launch.access.writable), plan.innermost.launch
+    protected = [path for path in values(inner.access.protected) if not paths.is_glob(os.path.basename(path))]
+    protected += [f"{grant.path}/.claude" for grant in grants.of(inner) if grant.access == "work"]
+    on_the_way = dict.fromkeys(step for path in protected for step in paths.lineage(path))
+    return [path for path in on_the_way if path not in writable and any(paths.within(path, top) for top in writable)]
+
+
+def expected(plan: Plan) -> list[str]:
+    """Where a placeholder may appear."""
+    host, in_guest = plan.launch.host, plan.innermost is not plan
+    if host.platform != "linux" and not in_guest:
+        return []
+    return list(dict.fromkeys(candidates(host, plan.innermost.launch.scrubbed, in_guest) + _inside_writable(plan)))
 
 
 def absent(places: list[str], host: Host) -> list[str]:
