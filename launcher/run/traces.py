@@ -13,7 +13,7 @@ from launcher.model.access import values
 from launcher.model.facts import Host
 from launcher.model.plan import Plan
 
-# Claude Code makes these as files, so a folder of that name is the user's.
+# Claude Code makes these as files, so a folder of that name is the user's, unless it has the enclosure's sticky bit.
 _NEVER_FOLDERS = (".vscode", ".idea", "scripts", ".github")
 # It makes these writable. Any other placeholder is read-only, so a writable one is the user's.
 _WRITABLE = {
@@ -96,7 +96,7 @@ def is_real(path: str) -> bool:
     except (OSError, ValueError):
         return False
     if stat.S_ISDIR(info.st_mode):
-        return name in _NEVER_FOLDERS or bool(files.names(path))
+        return bool(files.names(path)) or (name in _NEVER_FOLDERS and not info.st_mode & stat.S_ISVTX)
     untouched = name in _WRITABLE or not info.st_mode & 0o222
     return not (stat.S_ISREG(info.st_mode) and (_has_claudes_content(path) if info.st_size else untouched))
 
