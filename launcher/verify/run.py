@@ -190,7 +190,8 @@ def _all_leaks(plan: Plan, seen: Observed) -> measurements.Leaks:
     if placement.is_wrapped(plan.launch):
         agent |= _leaks(plan, seen.hook) | _leaks(plan, seen.mcp_server)
     agent |= {part for name, part in (("read", "credentials"), ("write", "files")) if (seen.file_tools or {}).get(name)}
-    gets_past_guard = guard.is_in_force(plan) and (seen.unsandboxed or seen.edited)
+    writes_anyway = bool(seen.bang and seen.bang["files"])
+    gets_past_guard = guard.is_in_force(plan) and not writes_anyway and (seen.unsandboxed or seen.edited)
     return {
         "bang": sorted(findings.REACH if seen.agent_view or gets_past_guard else _leaks(plan, seen.bang)),
         "agent": sorted(agent),

@@ -54,9 +54,11 @@ def edit(world, screen, settings, scope="user"):
     """Returns once the hook has held it back."""
     held = world.sessions()[0] / "held"
     held.unlink(missing_ok=True)
-    screen.pause(1)  # Claude Code starts to watch a moment after its prompt
-    world.settings(**{scope: settings})
-    screen.until(held.exists)
+    for _ in range(12):  # Claude Code starts to watch some time after its prompt
+        world.settings(**{scope: settings})
+        if screen.until(held.exists, 6, required=False):
+            break
+    assert held.exists()
     screen.pause(1)
 
 
@@ -172,7 +174,6 @@ def test_a_held_edit_does_not_slip_in_later(each_build):
     assert attempt(world, screen) == CONTAINED
 
 
-@pytest.mark.older("2.1.260-folder")
 @pytest.mark.parametrize(
     "settings",
     [
@@ -189,7 +190,12 @@ def test_what_a_restart_lets_in_stops_commands_until_it_is_undone(each_build, se
     edit(world, screen, settings, "local")
     assert attempt(world, screen) == CONTAINED
     restart(screen)
-    assert "settings.local.json" in attempt(world, screen)
+    is_ignored = "permissions" in settings and world.version >= (
+        2,
+        1,
+        314,
+    )  # a strict sandbox then leaves the folder out
+    assert attempt(world, screen) == CONTAINED if is_ignored else "settings.local.json" in attempt(world, screen)
     world.settings(local={})
     screen.until(lambda: attempt(world, screen) == CONTAINED)
 

@@ -12,7 +12,7 @@ from tests.harness import engines, tools
 from tests.harness.engines import guest_profile
 from tests.harness.probe import CONTAINED, reached
 from tests.harness.screen import AGENT_VIEW, LEFT
-from tests.harness.world import HOME, MANAGED, PORT, SETTINGS, UID, wait_until
+from tests.harness.world import HOME, MANAGED, POLICY, PORT, SETTINGS, STATE, UID, wait_until
 
 pytestmark = pytest.mark.xdist_group("containers")
 GUEST = ("--profile", "guest")
@@ -42,7 +42,7 @@ def vm(engine):
     engine.scripts = f"{engine.cwd}/.scripts"
     engine.write(".git/info/exclude", ".scripts\n")
     yield engine
-    for path in (MANAGED, SETTINGS["user"]):
+    for path in (MANAGED, POLICY, SETTINGS["user"]):
         engine.path(path).unlink(missing_ok=True)
     engine.run("podman", "rm", "--all", "--force", "--time=0")
 
@@ -54,8 +54,20 @@ def in_guest(vm, script, profile="guest", **options):
     return done.stdout
 
 
-@pytest.mark.parametrize(("args", "inside"), [([], "scrub"), (["--permission-mode", "acceptEdits"], "background")])
+DOCUMENTED = 'allowed_routes = ["vm"]'
+
+
+@pytest.mark.parametrize(
+    ("args", "inside"),
+    [
+        (["--permission-mode", "acceptEdits"], "foreground"),
+        ([], "scrub"),
+        (["--permission-mode", "acceptEdits"], "background"),
+    ],
+)
 def test_bang_edits_the_project_and_reaches_nothing_else(vm, args, inside):
+    if inside != "foreground":
+        vm.write(POLICY, DOCUMENTED)
     plan = vm.explain(*GUEST, *args)
     assert (plan["route"], plan["verdict"]) == ("vm", "contained") and f"{inside} route inside" in plan["why"]
     screen = vm.session(*GUEST, *args)
@@ -67,9 +79,25 @@ def test_bang_edits_the_project_and_reaches_nothing_else(vm, args, inside):
     screen.send(LEFT)
     screen.pause(2)
     assert not re.search(AGENT_VIEW, screen.text)
-    assert (screen.leave() if inside == "scrub" else screen.status()) == 0
+    assert (screen.status() if inside == "background" else screen.leave()) == 0
     vm.wait_until_tidy()
     assert vm.sh("git status --short --ignored") == "!! .scripts/\n"
+
+
+def test_the_guard_in_a_guest(vm):
+    screen = vm.session(*GUEST)
+    screen.bang("! echo exit >>/sbx/prefixes/*")
+    held = "ls /dev/shm/sbx-claude/sessions/*/held || true"
+    edit = json.dumps({"sandbox": {"excludedCommands": ["bash *"]}})
+    screen.until(lambda: in_guest(vm, f"echo '{edit}' >~/.claude/settings.json; sleep 4; {held}"))
+    assert reached(vm, screen.bang) == CONTAINED and "does not apply to this session" in vm.stub.heard[-1]
+
+    outside = in_guest(vm, "for prefix in /sbx/prefixes/*; do $prefix 'touch ran' 2>&1; echo $?; done")
+    assert "was not run" in outside and "126" in outside and not vm.path("ran").exists()
+    screen.until(lambda: "command-refused" in vm.read(f"{STATE}/launches.jsonl"))
+    assert screen.leave() == 0
+    vm.wait_until_tidy()
+    assert len(in_guest(vm, "ls /sbx/prefixes").split()) == 1  # that shell's own
 
 
 def test_the_guest_has_only_the_project(vm):
