@@ -4,6 +4,7 @@ import os
 import termios
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 
 from prompt_toolkit import Application, print_formatted_text
@@ -72,57 +73,53 @@ def confirm(lines: Sequence[str]) -> bool:
     return ask(lines, {"y": "yes", "n": "no"}, enter="n", escape="n") == "y"
 
 
+class _Cursor:
+    """The row of a list that the arrow keys have reached."""
+
+    def __init__(self, labels: Sequence[str], keys: KeyBindings, start: int = 0) -> None:
+        self.at, self._labels = start, labels
+        for key, step in {"up": -1, "k": -1, "down": 1, "j": 1}.items():
+            keys.add(key)(partial(self._move, step))
+
+    def _move(self, step: int, _: KeyPressEvent) -> None:
+        self.at = (self.at + step) % len(self._labels)
+
+    def window(self, marker: Callable[[int], str]) -> Window:
+        def rows() -> StyleAndTextTuples:
+            shown: StyleAndTextTuples = []
+            for index, label in enumerate(self._labels):
+                if index == self.at:
+                    shown.append(("[SetCursorPosition]", ""))
+                shown.append(("reverse" if index == self.at else "", f"{marker(index)} {printable(label)}\n"))
+            return shown
+
+        return Window(FormattedTextControl(rows, focusable=True, show_cursor=False), height=min(len(self._labels), 10))
+
+
 def pick(
     title: str, labels: Sequence[str], preview: Callable[[int], list[str]] | None = None, start: int = 0
 ) -> int | None:
     """The index of the chosen label."""
-    keys, at = KeyBindings(), [start]
-
-    def move(step: int) -> Callable[[KeyPressEvent], None]:
-        return lambda _: at.__setitem__(0, (at[0] + step) % len(labels))
-
-    for key, step in {"up": -1, "k": -1, "down": 1, "j": 1}.items():
-        keys.add(key)(move(step))
-    keys.add("enter")(lambda event: event.app.exit(result=at[0]))
-
-    def rows() -> StyleAndTextTuples:
-        shown: StyleAndTextTuples = []
-        for index, label in enumerate(labels):
-            chosen = index == at[0]
-            shown += [("[SetCursorPosition]", "")] * chosen
-            shown.append(("reverse" if chosen else "", f"{'>' if chosen else ' '} {printable(label)}\n"))
-        return shown
+    keys = KeyBindings()
+    cursor = _Cursor(labels, keys, start)
+    keys.add("enter")(lambda event: event.app.exit(result=cursor.at))
 
     def below() -> str:
-        return "\n".join(map(printable, ["", *preview(at[0])])) if preview else ""
+        return "\n".join(map(printable, ["", *preview(cursor.at)])) if preview else ""
 
     heading = Window(FormattedTextControl([("bold", f"{title}  (↑↓ move, Enter chooses, Esc cancels)")]), height=1)
-    listing = Window(FormattedTextControl(rows, focusable=True, show_cursor=False), height=min(len(labels), 10))
+    listing = cursor.window(lambda index: ">" if index == cursor.at else " ")
+    details = Window(FormattedTextControl(below), wrap_lines=True, dont_extend_height=True)
     nothing: int | None = None
-    return _run(
-        [heading, listing, Window(FormattedTextControl(below), wrap_lines=True, dont_extend_height=True)], keys, nothing
-    )
+    return _run([heading, listing, details], keys, nothing)
 
 
 def pick_many(title: str, labels: Sequence[str]) -> list[int]:
     """The indexes of the ticked labels. None is ticked to begin with."""
-    keys, at, ticked = KeyBindings(), [0], set[int]()
-
-    def move(step: int) -> Callable[[KeyPressEvent], None]:
-        return lambda _: at.__setitem__(0, (at[0] + step) % len(labels))
-
-    for key, step in {"up": -1, "k": -1, "down": 1, "j": 1}.items():
-        keys.add(key)(move(step))
-    keys.add(" ")(lambda _: ticked.symmetric_difference_update(at))
+    keys, ticked = KeyBindings(), set[int]()
+    cursor = _Cursor(labels, keys)
+    keys.add(" ")(lambda _: ticked.symmetric_difference_update([cursor.at]))
     keys.add("enter")(lambda event: event.app.exit(result=sorted(ticked)))
-
-    def rows() -> StyleAndTextTuples:
-        shown: StyleAndTextTuples = []
-        for index, label in enumerate(labels):
-            shown += [("[SetCursorPosition]", "")] * (index == at[0])
-            shown.append(("reverse" * (index == at[0]), f"[{'x' if index in ticked else ' '}] {printable(label)}\n"))
-        return shown
-
     heading = FormattedTextControl([("bold", f"{title}\n(↑↓ move, Space ticks, Enter confirms, Esc cancels)")])
-    listing = Window(FormattedTextControl(rows, focusable=True, show_cursor=False), height=min(len(labels), 10))
+    listing = cursor.window(lambda index: "[x]" if index in ticked else "[ ]")
     return _run([Window(heading, wrap_lines=True, dont_extend_height=True), listing], keys, list[int]())

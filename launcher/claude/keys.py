@@ -27,7 +27,7 @@ class Key(NamedTuple):
 
 
 def _switch(scopes: Any, opens: tuple[Promise, ...], allows: str, **more: Any) -> Key:
-    return Key(bool, scopes, True, opens, allows, False, **more)
+    return Key(bool, scopes, loose=True, opens=opens, allows=allows, tight=False, **more)
 
 
 def _way_out(shape: object, allows: str, platform: Platform | None = None) -> Key:

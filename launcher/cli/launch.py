@@ -17,8 +17,8 @@ from launcher.model.facts import Binary, GuestFacts, Host, Sandbox
 from launcher.model.launch import requested
 from launcher.model.plan import DEPTH, InGuest, Plan, depth
 from launcher.routes import planner
-from launcher.run import guest, running, service, start, tidy
-from launcher.state import log, measurements, session_records
+from launcher.run import guest, local, resume, running, service, start, tidy
+from launcher.state import log, measurements
 
 MAX_DEPTH = 12
 NO_ARGS = arguments.parse([])
@@ -105,6 +105,7 @@ def _decide(plan: Plan) -> tuple[str, Plan]:
 
 def _admit(by_rules: Plan) -> Plan:
     """Pass the gate, or raise. What is returned has been checked as it will be written."""
+    by_rules = local.with_added_folders(resume.sparing_live(by_rules))
     terminal.trace(f"the {by_rules.route} route: {by_rules.why}; {by_rules.verdict}")
     answer, plan = _decide(by_rules)
     log.append(plan, answer)
@@ -120,24 +121,13 @@ def _admit(by_rules: Plan) -> Plan:
     return final.adding(*plan.findings)
 
 
-def _resumed(state: str, profile: str | None, user_args: ClaudeArgs) -> tuple[str | None, ClaudeArgs]:
-    """A resume command that Claude Code prints may name our --settings file, which goes with its session."""
-    folder = os.path.dirname(user_args.last("--settings") or "")
-    if not user_args.has("--resume") or os.path.dirname(folder) != os.path.join(state, "sessions"):
-        return profile, user_args
-    record = session_records.load(folder)
-    if record and record.route == "background":  # Claude Code restarts one with the same file
-        return profile, user_args
-    return profile or (record.profile if record else None), user_args.without("--settings")
-
-
 def launch(profile: str | None, user_args: ClaudeArgs, named: str | None = None) -> int:
     if binary.ASKING in os.environ:
         raise NotExecutable(binary.CALLED_BACK)
     workspace = gather.workspace()
     if depth(workspace.env) >= MAX_DEPTH:
         raise NotExecutable("`claude` keeps starting this launcher; `sbx-claude sbx doctor` lists each one on PATH")
-    profile, user_args = _resumed(workspace.folders.state, profile, user_args)
+    profile, user_args = resume.as_launched(workspace, profile, user_args)
     config = workspace.config(profile)
     if user_args.kind(None) == "manage":
         claude = gather.find_claude(workspace, config, named)

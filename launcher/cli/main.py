@@ -2,32 +2,31 @@
 
 import os
 
+from launcher import shell
 from launcher.base import terminal
 from launcher.base.errors import Ended, Failure, Unavailable
+from launcher.claude import arguments
 
 
 def _dispatch(args: list[str]) -> int:
-    """Each branch imports only what it needs: a launch, a new shell and a Tab all wait for this."""
-    if args[:2] == ["sbx", "init"] and len(args) == 3:
-        from launcher import shell
-
-        if args[2] in shell.COMPLETIONS:
-            return shell.init(args[2])
+    """The lazy boundary. A launch, a new shell and a Tab each wait for their imports, and share few of them."""
     # An alias may put --profile first.
     skip = 2 if args[:1] == ["--profile"] else 1 if args and args[0].startswith("--profile=") else 0
-    if args[skip : skip + 2] == ["sbx", "complete"]:  # for the scripts in completions/, not for people
-        from launcher.cli import complete
+    match args[skip:]:
+        case ["sbx", "init", name] if name in shell.COMPLETIONS:
+            return shell.init(name)
+        case ["sbx", "complete", *words]:  # for the scripts in completions/, not for people
+            from launcher.cli import complete
 
-        return complete.run(args[skip + 2 :])
-    if args[skip : skip + 1] == ["sbx"]:
-        from launcher.claude import arguments
-        from launcher.cli import commands
+            return complete.run(words)
+        case ["sbx", *words]:
+            from launcher.cli import commands
 
-        return commands.run(args[skip + 1 :], arguments.take_profile(args[:skip])[0])
-    from launcher.claude import arguments
-    from launcher.cli import launch
+            return commands.run(words, arguments.take_profile(args[:skip])[0])
+        case _:
+            from launcher.cli import launch
 
-    return launch.launch(*arguments.take_profile(args))
+            return launch.launch(*arguments.take_profile(args))
 
 
 def _complain(message: str, status: int) -> int:

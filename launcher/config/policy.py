@@ -131,7 +131,10 @@ def load(folders: Folders, platform: Platform) -> Policy:
     path, team = os.path.join(folders.system, FILE_NAME), profiles.origins(folders)["team"]
     content = keys.read(path)
     # Whoever can write in a folder can also take a file out of it.
-    for place in (folders.system if content is None else path, *[team] * _is_there(team)):
+    places = [folders.system if content is None else path]
+    if _is_there(team):
+        places.append(team)
+    for place in places:
         if not keys.only_root_can_change(place):
             raise BadConfig(place, NOT_ROOTS)
     if content is None:

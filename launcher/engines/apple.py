@@ -64,6 +64,3 @@ class Apple(Containers):
 
     def _delete(self, instance: str) -> None:
         self.ask("delete", "--force", instance)
-
-
-BACKEND = Apple

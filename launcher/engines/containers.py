@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from launcher.base import files, terminal
 from launcher.base.errors import Unavailable
-from launcher.engines import Backend, image
+from launcher.engines import image
+from launcher.engines.backend import Backend
 from launcher.model import guest as layout
 from launcher.model.facts import Binary
 from launcher.model.guest import Guest, Mount
@@ -41,7 +42,10 @@ class Containers(Backend):
             return ["-v", f"{mount.path}:{mount.path}" + ("" if mount.writable else ":ro")]
         if "," in mount.path or '"' in mount.path:
             raise Unavailable(f"{self.program} cannot mount {mount.path}: the path has a colon, and a comma or a quote")
-        return ["--mount", f"type=bind,source={mount.path},target={mount.path}" + ",readonly" * (not mount.writable)]
+        return [
+            "--mount",
+            f"type=bind,source={mount.path},target={mount.path}" + ("" if mount.writable else ",readonly"),
+        ]
 
     def _has_image(self, tag: str) -> bool:
         return self.ask("image", "inspect", tag).status == 0

@@ -29,6 +29,3 @@ class Docker(Containers):
 
     def terminal_options(self) -> list[str]:
         return ["-t", "--detach-keys=ctrl-^,ctrl-^"]  # or Ctrl-P would be held back
-
-
-BACKEND = Docker

@@ -4,23 +4,24 @@ import os
 from contextlib import suppress
 from shlex import quote
 
-from launcher import engines
 from launcher.base import files
 from launcher.base.errors import Failure
 from launcher.base.paths import shipped
+from launcher.engines import lifecycle
+from launcher.engines.backend import Backend
 from launcher.host import gather
 from launcher.model import guest as layout
 from launcher.state.session_records import Record
 
 
-def _engine(record: Record) -> tuple[engines.Backend, str]:
+def _engine(record: Record) -> tuple[Backend, str]:
     name, _, instance = record.guest.partition(" ")
     workspace = gather.workspace(record.cwd)
-    return engines.connect(name, workspace.env, workspace.folders, workspace.project.root), instance
+    return lifecycle.connect_to(name, workspace.env, workspace.folders, workspace.project.root), instance
 
 
 def remove_throwaway(record: Record) -> None:
-    with suppress(Failure, ImportError):
+    with suppress(Failure):
         backend, name = _engine(record)
         backend.remove(name)
 
@@ -28,7 +29,7 @@ def remove_throwaway(record: Record) -> None:
 def _in_its_guest(record: Record, script: bytes) -> bool:
     """Run a script with the session's folder as its argument. False if it fails, or the guest is gone."""
     folder = f"{layout.SESSIONS}/{os.path.basename(record.folder)}"
-    with suppress(Failure, ImportError):
+    with suppress(Failure):
         backend, instance = _engine(record)
         return backend.script(instance, f"set -- {quote(folder)}\n".encode() + script).status == 0
     return False

@@ -7,7 +7,6 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 
 from launcher.base import files, shapes, terminal
 from launcher.base.errors import Unavailable
@@ -59,7 +58,7 @@ def download(version: str, folder: str, env: Mapping[str, str], releases: str = 
     manifest, draft = os.path.join(folder, "manifest.json"), target + ".part"
     _fetch(f"{releases}/{version}/manifest.json", manifest, env)
     _fetch(f"{releases}/{version}/{platform}/claude", draft, env)
-    checksum = hashlib.sha256(Path(draft).read_bytes())
+    checksum = hashlib.sha256(files.peek(draft, limit=1 << 30))
     if checksum.hexdigest() != shapes.lookup(files.peek_json(manifest), f"platforms.{platform}.checksum"):
         raise Unavailable(f"the download of Claude Code {version} does not match its checksum; run the command again")
     os.chmod(draft, 0o755)

@@ -3,15 +3,19 @@
 import fcntl
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from shlex import join, quote
 
-from launcher import engines
-from launcher.base import files, terminal
+from launcher.base import files, process, terminal
 from launcher.base.errors import Failure, Unavailable
+from launcher.base.paths import Folders
 from launcher.claude import versions
-from launcher.engines import Backend
+from launcher.engines.apple import Apple
+from launcher.engines.backend import Backend
+from launcher.engines.docker import Docker
+from launcher.engines.lima import Lima
+from launcher.engines.podman import Podman
 from launcher.host import sandbox
 from launcher.model import guest as layout
 from launcher.model.facts import GuestFacts, Host, Sandbox
@@ -19,6 +23,7 @@ from launcher.model.guest import Guest
 from launcher.model.plan import InGuest, Plan
 from launcher.state import guests
 
+BACKENDS: dict[str, type[Backend]] = {"podman": Podman, "docker": Docker, "apple": Apple, "lima": Lima}
 # Gone after a restart. It holds a digest of the set-up, the version and the sandbox's state.
 READY = f"{layout.RUNTIME}/ready"
 # Ubuntu's. A container shares the kernel of the machine that runs the engine, so the guest is asked for it.
@@ -32,9 +37,16 @@ def described(plan: Plan) -> Guest:
     return plan.start.guest
 
 
+def connect_to(name: str, env: Mapping[str, str], folders: Folders, root: str) -> Backend:
+    program = layout.ENGINES[name].program
+    if not (path := process.which(program, env, root, folders.home)):
+        raise Unavailable(f"the vm route needs `{program}`, which is not on PATH. {BACKENDS[name].install}")
+    return BACKENDS[name](path, env, folders)
+
+
 def connect(plan: Plan) -> Backend:
     host = plan.launch.host
-    return engines.connect(described(plan).backend, host.env, host.folders, host.project.root)
+    return connect_to(described(plan).backend, host.env, host.folders, host.project.root)
 
 
 def put(path: str, content: str, mode: str = "") -> str:

@@ -11,7 +11,8 @@ from launcher.base.errors import Unavailable
 from launcher.base.files import Table
 from launcher.base.paths import Folders, shipped
 from launcher.claude import versions
-from launcher.engines import Backend, image
+from launcher.engines import image
+from launcher.engines.backend import Backend
 from launcher.model import guest as layout
 from launcher.model.facts import Binary
 from launcher.model.guest import Guest
@@ -161,6 +162,3 @@ class Lima(Backend):
         for leftover in files.names(self.home):
             if leftover.startswith(name + "."):
                 os.unlink(os.path.join(self.home, leftover))
-
-
-BACKEND = Lima

@@ -25,6 +25,3 @@ class Podman(Containers):
 
     def terminal_options(self) -> list[str]:
         return ["-t", "--detach-keys="]  # or Ctrl-P would be held back
-
-
-BACKEND = Podman

@@ -1,7 +1,6 @@
 """The facts that a plan is made from. Tests build these by hand, which is how macOS is decided on Linux."""
 
 import os
-import stat
 from collections.abc import Callable, Hashable
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -21,7 +20,6 @@ class Disk:
 
     def __init__(self) -> None:
         self._real = {"/": "/"}
-        self._absent: set[str] = set()
         self._kept: dict[Hashable, Any] = {}
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
@@ -41,12 +39,11 @@ class Disk:
     def real(self, path: str) -> str:
         """An absolute path with its links resolved."""
         if path not in self._real:
-            folder, _, name = path.rpartition("/")
-            if name in ("", ".", ".."):
-                self._real[path] = self._resolved(path)
-            else:
-                inside = f"{(folder := self.real(folder or '/')).rstrip('/')}/{name}"
-                self._real[path] = self._resolved(inside) if self._is_link(inside, folder) else inside
+            folder, name = os.path.split(path)
+            # The tables' paths share a few folders, which are then resolved only once.
+            inside = os.path.join(self.real(folder), name) if name not in ("", ".", "..") else path
+            is_plain = name not in ("", ".", "..") and not os.path.islink(inside)
+            self._real[path] = inside if is_plain else self._resolved(inside)
         return self._real[path]
 
     def _resolved(self, path: str) -> str:
@@ -54,16 +51,6 @@ class Disk:
             return os.path.realpath(path)
         except (OSError, ValueError):
             return path
-
-    def _is_link(self, path: str, folder: str) -> bool:
-        """Most paths that a launch asks about do not exist, and neither does their folder."""
-        try:
-            if folder not in self._absent:
-                return stat.S_ISLNK(os.lstat(path).st_mode)
-        except (OSError, ValueError):
-            pass
-        self._absent.add(path)
-        return False
 
     def entries(self, folder: str) -> list[str] | None:
         above = folder.rstrip("/") + "/"

@@ -97,7 +97,7 @@ def writable(launch: Launch) -> frozenset[str]:
 def editable(launch: Launch) -> list[str]:
     """Where a command may have changed a program. The project comes first. On scrub, all of /tmp is writable."""
     host = launch.host
-    return [host.project.root, *sorted(writable(launch)), *["/tmp"] * (not paths.within(host.home, "/tmp"))]
+    return [host.project.root, *sorted(writable(launch)), *([] if paths.within(host.home, "/tmp") else ["/tmp"])]
 
 
 def _denied_in(launch: Launch, layer: Layer) -> list[str]:

@@ -76,10 +76,16 @@ def with_obstacles(plan: Plan, *obstacles: Rule) -> Plan:
 def judged(plan: Plan, route: Route) -> Plan:
     """The only way from `unknown` to a better verdict: the check finds nothing open that no finding names."""
     plan = plan.adding(*rules.apply(plan.launch, *route.rules))
+    if route.costs and plan.launch.kind == "session" and not plan.launch.host.is_guest:
+        message, fix = f"On the {plan.route} route: {route.costs}", "`sbx-claude sbx use` switches to another profile."
+        plan = plan.adding(
+            Finding("route-cost", "note", message, fix, key="route", say=("route", plan.route), health="pass")
+        )
     if any(finding.is_grave for finding in plan.findings):
         return plan
-    if not (openings := check.unaccounted(plan)):
-        return plan._replace(proven=True)
+    proven = plan._replace(proven=True)  # its settings carry its verdict
+    if not (openings := check.unaccounted(proven)):
+        return proven
     first, opens = openings[0], tuple(dict.fromkeys(opening.promise for opening in openings))
     message = (
         f"Nothing shows that on the {plan.route} route commands cannot {findings.REACH[first.promise]}: {first.what}"

@@ -5,7 +5,6 @@ from launcher.claude import versions
 from launcher.claude.arguments import ClaudeArgs
 from launcher.config.selection import Config
 from launcher.model.facts import Host
-from launcher.model.findings import Finding
 from launcher.model.launch import Launch, requested
 from launcher.model.plan import Plan
 from launcher.routes import auto, common, vm
@@ -46,11 +45,6 @@ def make(host: Host, config: Config, user_args: ClaudeArgs) -> Plan:
     if not launch.configured and (launch.kind, config.profile.route) != ("attach", "vm"):
         return _subcommand(launch)
     plan = auto.plan(launch, ROUTES)
-    if launch.kind == "session" and (costs := ROUTES[plan.route].costs):
-        message, fix = f"On the {plan.route} route: {costs}", "`sbx-claude sbx use` switches to another profile."
-        plan = plan.adding(
-            Finding("route-cost", "note", message, fix, key="route", say=("route", plan.route), health="pass")
-        )
     return plan._replace(refusal=_refusal(launch, plan.chosen) or plan.refusal)
 
 

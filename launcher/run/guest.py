@@ -14,6 +14,7 @@ from types import FrameType
 
 from launcher.base import paths, process, shapes
 from launcher.base.errors import Unavailable
+from launcher.claude import arguments
 from launcher.engines import lifecycle
 from launcher.engines.lifecycle import put
 from launcher.host import blocked, global_state, jobs
@@ -22,7 +23,7 @@ from launcher.model.facts import GuestFacts
 from launcher.model.plan import Plan
 from launcher.routes.vm import carry
 from launcher.rules import prompts
-from launcher.run import background_client, conversations, exit_line, running, service, session
+from launcher.run import background_client, conversations, exit_line, resume, running, service, session
 from launcher.state import session_records
 from launcher.state.session_records import Record
 
@@ -161,8 +162,10 @@ def run(plan: Plan) -> int:
         as_chosen = inner._replace(launch=inner.launch._replace(config=plan.launch.config))
         status = background_client.run(as_chosen, place, record)
     else:
-        status = place.interact(plan.argv[1:])
+        args, _ = resume.around_live(arguments.parse(plan.argv[1:]), place, plan.launch.host, can_join=False)
+        status = place.interact(args.words)
     transcripts = place.tails(conversations.pattern(plan.launch.host.project.cwd))
+    resume.remember_guests(plan, transcripts, began)
     exit_line.say(blocked.named_in((tail for *_, tail in transcripts), began), exit_line.BY_NAME)
     return status
 

@@ -17,7 +17,7 @@ from launcher.host import jobs
 from launcher.model.facts import Host
 from launcher.model.launch import SETTINGS
 from launcher.model.plan import Plan
-from launcher.run import excludes, exit_line, guarding, tidy
+from launcher.run import excludes, exit_line, guarding, resume, tidy
 from launcher.state import session_records
 from launcher.state.session_records import Record
 
@@ -100,6 +100,7 @@ def start(plan: Plan, record: Record) -> None:
         for feature in FEATURES if plan.configured else ():
             feature.serve(plan)
         guarding.serve(plan)
+        resume.watch(plan)
         say_exit_line = exit_line.await_hook(plan)
         _while_launcher_lives(host.folders.state, record, ticks)
         say_exit_line()

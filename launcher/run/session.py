@@ -32,7 +32,7 @@ def _granted_folders(plan: Plan) -> list[str]:
 def new_record(plan: Plan, others: list[Record]) -> Record:
     """A placeholder that another session claims was not there before either, so the last one to end removes it."""
     host, scrubbed = plan.launch.host, plan.innermost.launch.scrubbed
-    places = traces.candidates(host, scrubbed, in_guest=plan.innermost is not plan)
+    places = traces.expected(plan)
     places += [folder for path in _granted_folders(plan) for folder in paths.lineage(path)]
     claimed = {path for other in others for path in other.claims}
     shared = [path for path in map(host.disk.real, places) if path in claimed] if claimed else []

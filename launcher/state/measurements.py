@@ -47,8 +47,13 @@ def _path(plan: Plan) -> str:
     key: list[object] = [launch.host.claude.stamp, plan.chosen, guest, [part for part in parts if part[1]]]
     # With a gap, or a wider home, the probe cannot show the same things. Without, the key is as format 1 first had it.
     profile, partial = launch.config.profile, [finding for finding in plan.findings if finding.severity == "partial"]
-    wider = [*findings.opened(partial), *["home"] * (profile.home == "open"), *["env"] * (profile.hide_env == "never")]
-    key += [wider] if wider else []
+    wider: list[str] = [*findings.opened(partial)]
+    if profile.home == "open":
+        wider.append("home")
+    if profile.hide_env == "never":
+        wider.append("env")
+    if wider:
+        key.append(wider)
     return os.path.join(launch.host.folders.measured, files.digest(key) + ".json")
 
 

@@ -1,0 +1,180 @@
+"""Whatever the profile and the home folder, a rendering grants no more than `Access`, and what is checked is written."""
+
+import json
+from fnmatch import fnmatchcase
+from unittest.mock import patch
+
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from launcher import check
+from launcher.base import paths, shapes
+from launcher.base.errors import Refused
+from launcher.cli import gate, launch
+from launcher.cli.commands import explain
+from launcher.config.policy import Policy
+from launcher.model.access import Entry, values
+from launcher.model.plan import Plan
+from launcher.render import claude_settings
+from launcher.routes import scrub
+from launcher.run import session
+from tests.harness.facts import FOLDERS, HOME, PROJECT, USUAL, PaperDisk, gap_ids, planned
+from tests.unit import spoiling, verdicts
+
+FILES = """.aws/credentials .config/gh/hosts.yml .config/git/ignore .config/mytool/rc .netrc .nvm/versions/node .unlisted
+.cargo/credentials.toml .local/share/keyrings/login notes/todo private/diary data/set Library/Keychains/login""".split()
+PLACES = [f"~/{name}" for name in ("notes", "private", "data", ".config/mytool", ".aws", "work/other", "work")]
+SOME_PLACES = st.lists(st.sampled_from([*PLACES, "/opt/x", "secrets"]), max_size=2, unique=True)
+SEEDED = settings(max_examples=80, phases=[Phase.generate])
+LINKS = {f"{HOME}/keys": f"{HOME}/.ssh", f"{HOME}/.gitconfig": f"{HOME}/notes/todo", f"{HOME}/.kube": f"{HOME}/private"}
+
+
+@st.composite
+def set_ups(draw, routes=("foreground", "scrub", "background")):
+    files = [*USUAL, f"{PROJECT}/secrets/key", *(f"{HOME}/{name}" for name in draw(st.sets(st.sampled_from(FILES))))]
+    files += [f"{HOME}/folder-{n}/x" for n in range(draw(st.sampled_from([0, 60])))]
+    links = {link: LINKS[link] for link in draw(st.sets(st.sampled_from(sorted(LINKS))))}
+    keys = {
+        "route": draw(st.sampled_from(routes)),
+        "home": draw(st.sampled_from(["open", "guarded", "closed"])),
+        "read": draw(SOME_PLACES),
+        "reopen": draw(st.lists(st.sampled_from(["gh", "aws"]), max_size=1)),
+        "ports.reach": draw(st.lists(st.sampled_from([5432, 6379]), max_size=1)),
+        "settings.sandbox.network.allowedDomains": draw(st.lists(st.just("example.com"), max_size=1)),
+        **{f"settings.sandbox.filesystem.{key}": draw(SOME_PLACES) for key in ("allowWrite", "denyRead", "denyWrite")},
+    }
+    if keys["route"] == "vm":
+        keys["vm.mounts"] = draw(st.lists(st.sampled_from(["~/work/other", "~/work/other:rw"]), max_size=1))
+    return {
+        "profile": "\n".join(f"{key} = {json.dumps(value)}" for key, value in keys.items()),
+        "disk": PaperDisk(files, links),
+        "platform": "linux" if keys["route"] == "scrub" else draw(st.sampled_from(["linux", "macos"])),
+        "version": draw(st.sampled_from(["2.1.314", "2.1.358"])),
+        "engines": ("podman",),
+    }
+
+
+def every_file(plan):
+    disk = plan.launch.host.disk
+    return [path for inside in disk.children.values() for path in inside if disk.real(path) == path]
+
+
+def listed(plan, key):
+    entries = shapes.lookup(json.loads(plan.settings_text), f"sandbox.filesystem.{key}") or ()
+    return [plan.launch.host.disk.real(paths.absolute(entry, HOME, "/")) for entry in entries]
+
+
+def depth_of(patterns, path):
+    """How deep the nearest of them lies that covers the path; -1 if none does."""
+    covering = (each for each in paths.lineage(path) if any(fnmatchcase(each, pattern) for pattern in patterns))
+    return max(map(len, covering), default=-1)
+
+
+@SEEDED
+@given(set_ups())
+def test_the_settings_grant_no_more_than_access(set_up):
+    plan = planned(**set_up)
+    access = plan.launch.access
+    writes, denied, reads, hidden = (listed(plan, key) for key in ("allowWrite", "denyWrite", "allowRead", "denyRead"))
+    built_in = values(entry for entry in access.protected if not entry.is_ours and "mine.toml" not in entry.why)
+    for path in every_file(plan):
+        if depth_of(writes, path) >= 0 and depth_of(denied + built_in, path) < 0:
+            assert access.can_write(path), path
+        is_a_file = not plan.launch.host.disk.is_folder(path)
+        if is_a_file and depth_of(reads + writes, path) >= depth_of(hidden, path):
+            assert access.can_read(path), path
+    assert set(shapes.lookup(plan.settings, "sandbox.network.allowedDomains") or ()) <= set(values(access.domains))
+    assert [finding.message for finding in plan.findings if finding.id == "not-shown"] == []
+
+
+@SEEDED
+@given(set_ups(routes=["vm"]))
+def test_a_guests_shares_grant_no_more_than_access(set_up):
+    plan = planned(**set_up)
+    access, guest = plan.launch.access, plan.start.guest
+    for path in every_file(plan):
+        for share in (share for share in guest.shares if paths.within(path, share.path)):
+            assert access.can_read(path)
+            if share.writable and depth_of(guest.protected, path) < 0:
+                assert access.can_write(path) or depth_of(guest.unprotected, path) >= 0, path
+
+
+@SEEDED
+@given(set_ups(routes=["foreground"]))
+def test_explain_claims_no_more_than_access(set_up):
+    plan = planned(**set_up)
+    lines = list(explain.as_text(plan))
+
+    def named(start):
+        found = next((line.partition(start)[2] for line in lines if start in line), "")
+        return [paths.expand(path, HOME) for path in found.split(", ") if path]
+
+    hidden, shown = named("read what lies outside ") + named("read, in those, "), named("read, in there, ")
+    for path in every_file(plan) if plan.verdict in ("contained", "partial") else ():
+        if depth_of(shown, path) >= depth_of(hidden, path):
+            assert plan.launch.access.can_read(path), path
+
+
+def test_a_route_that_opens_the_home_folder_is_not_contained():
+    render = claude_settings.render
+
+    def wider(access):
+        return render(access._replace(writable=(*access.writable, Entry(HOME, "a slip"))))
+
+    with patch.object(claude_settings, "render", wider):
+        assert [planned(base=route).verdict for route in ("foreground", "scrub", "background")] == ["unknown"] * 3
+
+
+def test_empty_settings_are_not_contained():
+    with patch.object(Plan, "settings_text", "{}"):
+        assert (planned().verdict, planned(base="vm", engines=("podman",)).verdict) == ("unknown", "partial")
+
+
+@pytest.fixture
+def stored(tmp_path):
+    folders = FOLDERS._replace(state=str(tmp_path))
+    return {"folders": folders, "session": f"{tmp_path}/sessions/0", "service_port": 4000}
+
+
+@pytest.mark.parametrize("route", ["foreground", "scrub", "background"])
+def test_the_same_bytes_are_checked_shown_and_written(stored, route):
+    with patch.object(check, "Check", wraps=check.Check) as checker:
+        plan = planned(base=route, profile="ports.reach = [5432]\nsigning = true", **stored)
+    session.write(plan)
+    with open(f"{stored['session']}/settings.json") as file:
+        written = file.read()
+    assert written == checker.call_args.args[2] and "127.0.0.1:4000" in written
+    shown, expected = explain.as_json(plan)["settings"], json.loads(written)
+    assert shown["env"].keys() == expected["env"].keys() and {**shown, "env": {}} == {**expected, "env": {}}
+
+
+def test_other_bytes_than_were_checked_start_nothing(stored):
+    with patch.object(session, "contents", lambda _: {"settings.json": "{}"}), pytest.raises(Refused):
+        session.write(planned(**stored))
+
+
+def test_a_finding_excuses_only_what_it_names():
+    trusted = {"profile": 'helpers.trusted = ["hook.sh"]', "helpers": verdicts.hook()}
+    assert (gap_ids(planned(**trusted)), gate.action(planned(**trusted))) == (["helper-open"], "start")
+    for change in (lambda plan: plan._replace(variables=()), spoiling.adding("sandbox.filesystem.allowWrite", [HOME])):
+        plan = spoiling.spoiled(change, **trusted)
+        assert (plan.verdict, gate.action(plan)) == ("unknown", "warn")
+    plan = spoiling.spoiled(
+        spoiling.adding("sandbox.filesystem.allowRead", [f"{HOME}/.ssh"]), profile='reopen = ["gh"]'
+    )
+    assert plan.verdict == "unknown"
+
+
+def test_no_guest_starts_for_a_launch_that_is_refused(stored):
+    refusing = {"profile": 'on_uncontained = "refuse"', "policy": Policy("policy", on_uncontained="refuse")}
+    plan = planned(base="vm", engines=("podman",), scopes={"managed": verdicts.EXCLUDED}, **refusing, **stored)
+    with patch("launcher.engines.lifecycle.bring_up") as bring_up, pytest.raises(Refused, match="outside the sandbox"):
+        launch._admit(plan)
+    assert not bring_up.called
+
+
+def test_print_builds_no_scrub_plan():
+    with patch.object(scrub.fence, "around") as around:
+        assert planned("-p", "hi").verdict == planned("-p", "hi", base="scrub").verdict == "contained"
+    assert not around.called
