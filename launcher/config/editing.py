@@ -9,6 +9,15 @@ from launcher.base import shapes
 from launcher.base.files import Table
 from launcher.config import keys
 
+BYTE_ORDER_MARK = "\ufeff"
+# The lists of `[helpers]`, and how a grant in each is described. Of several that name one helper, the first decides.
+PLACEMENTS = {
+    "helpers.trusted": "",
+    "helpers.online": ", enclosed but online",
+    "helpers.enclosed": ", enclosed",
+    "helpers.apart": ", apart",
+}
+
 
 class Grant(NamedTuple):
     kind: str  # of `keys.GRANTS`
@@ -24,8 +33,9 @@ class Grant(NamedTuple):
     def __str__(self) -> str:
         name = self.kind if self.value is True else f"{self.kind} {self.value}"
         if self.token:
-            return f"{name}, for {', '.join(self.token['hosts'])}" + " and git" * ("git_user" in self.token)
-        return name + ", enclosed but online" * self.key.endswith(".online")
+            for_git = " and git" if "git_user" in self.token else ""
+            return f"{name}, for {', '.join(self.token['hosts'])}{for_git}"
+        return name + PLACEMENTS.get(self.key, "")
 
 
 def of(kind: str, value: str | int | bool = True, token: Table | None = None) -> Grant:
@@ -72,9 +82,12 @@ def _remove(table: Any, path: Sequence[str], grant: Grant) -> None:
 
 
 def edited(text: str, section: Sequence[str], added: Sequence[Grant] = (), removed: Sequence[Grant] = ()) -> str:
-    """`section` leads to the table that holds a profile's keys."""
+    """`section` leads to the table that holds a profile's keys. A byte-order mark and CRLF stay."""
+    mark = BYTE_ORDER_MARK if text.startswith(BYTE_ORDER_MARK) else ""
+    has_crlf = 0 < text.count("\r\n") == text.count("\n")
+    text = text.removeprefix(mark)
     for change, grant in [*((_remove, grant) for grant in removed), *((_add, grant) for grant in added)]:
-        document = tomlkit.parse(text)
-        change(document, [*section, *grant.key.split("."), *[str(grant.value)] * bool(grant.token)], grant)
+        document, path = tomlkit.parse(text), [*section, *grant.key.split(".")]
+        change(document, [*path, str(grant.value)] if grant.token else path, grant)
         text = document.as_string()
-    return text
+    return mark + (text.replace("\r\n", "\n").replace("\n", "\r\n") if has_crlf else text)

@@ -11,7 +11,7 @@ BRIEFING = (
     "credentials and writes outside the project. Do not work around a block. Ask the user to run, in another terminal, "
     "`sbx-claude sbx allow` with one of: domain HOST, registries, github, signing, reach PORT (a service on "
     "localhost), serve PORT (your server), read PATH, write PATH, env NAME. "
-    "A grant applies once they restart with `sbx-claude --continue`."
+    "That command tells them whether the grant holds at once, as ports do on Linux, or how to resume with it."
 )
 
 

@@ -6,35 +6,48 @@ is hidden from commands. The relay follows the file, and the helpers' wrapper re
 
 import json
 import os
+from collections.abc import Iterator
 
-from launcher.base import files
+from launcher.base import files, shapes
 from launcher.base.files import Table
 from launcher.base.secrets import looks_secret
+from launcher.config import keys
+from launcher.features.ports import status
+from launcher.model import environment
 from launcher.model.feature import Feature
 from launcher.model.findings import Finding
 from launcher.model.plan import Plan
 
+KINDS = ("serve", "reach", "helper")
+
 # In a session's folder.
 LAUNCH = "launch.json"
-FILE = "live.json"
+FILE = status.GRANTED
 
 
 def as_launched(folder: str) -> Table | None:
-    """What planning it again takes. None for a guest's session, or one that an earlier release started."""
-    return files.load_state(os.path.join(folder, LAUNCH), args=list, env=dict, helpers=dict, ports=dict)
+    """What planning it again takes, and the variables that it hides. None for a guest's session, or one that an earlier release started."""
+    return files.load_state(os.path.join(folder, LAUNCH), args=list, env=dict, hidden=list, helpers=dict, ports=dict)
 
 
 def in_force(folder: str) -> Table:
-    """`helpers` and `ports` as they now hold, and the `gaps` that grants have opened since the launch."""
-    launched = as_launched(folder) or {"helpers": {}, "ports": {}}
-    before = {"helpers": launched["helpers"], "ports": launched["ports"], "gaps": []}
-    return before | files.peek_json(os.path.join(folder, FILE))
+    """`helpers` and `ports` as they now hold. Of ports, the session's own word counts."""
+    latest, ports = files.peek_json(os.path.join(folder, FILE)) or as_launched(folder) or {}, status.load(folder)
+    return {"helpers": latest.get("helpers", {}), "ports": {"serve": ports.serve, "reach": ports.reach}}
 
 
 def gaps(folder: str) -> list[Finding]:
-    """Taking a grant back closes none of them: a helper that it let out may still be running."""
-    found = (Finding(*fields) for fields in in_force(folder)["gaps"])
+    """Those that grants have opened. Taking one back closes none: a helper that it let out may still be running."""
+    found = (Finding(*fields) for fields in files.peek_json(os.path.join(folder, FILE)).get("gaps", ()))
     return [finding._replace(opens=tuple(finding.opens)) for finding in found]
+
+
+def granted(folder: str) -> Iterator[tuple[str, str | int]]:
+    """Each key and entry that holds now, and did not at the launch."""
+    launched, now = as_launched(folder), in_force(folder)
+    for key in (key for kind in KINDS for key in keys.GRANTS[kind] if launched):
+        before = shapes.lookup(launched, key) or ()
+        yield from ((key, value) for value in shapes.lookup(now, key) or () if value not in before)
 
 
 def write(folder: str, helpers: Table, ports: Table, new_gaps: list[Finding]) -> None:
@@ -51,7 +64,8 @@ def _files(plan: Plan) -> dict[str, str]:
     env = {name: value for name, value in given if name.startswith("CLAUDE_") and not looks_secret(name, value)}
     profile = launch.config.profile
     kept = {"args": launch.user_args.words, "env": env, "helpers": profile.helpers, "ports": profile.ports}
-    return {LAUNCH: json.dumps({"format": files.STATE_FORMAT, **kept})}
+    hidden = [name for name in environment.hidden(launch) if name not in environment.model_keys(launch)]
+    return {LAUNCH: json.dumps({"format": files.STATE_FORMAT, **kept, "hidden": hidden})}
 
 
 FEATURE = Feature(files=_files)

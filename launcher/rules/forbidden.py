@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from launcher.base import paths, shapes
 from launcher.base.paths import shipped
+from launcher.claude import arguments
 from launcher.claude.settings import MANAGED, Layer
 from launcher.config import keys
 from launcher.model import grants
@@ -25,6 +26,10 @@ class Given(NamedTuple):
     by_root: bool
 
 
+def _is_outside(launch: Launch, path: str) -> bool:
+    return not any(paths.within(path, folder) for folder in (launch.host.project.root, *TEMPORARY))
+
+
 def _in_profiles(launch: Launch) -> Iterator[Given]:
     profile = launch.config.profile
     kinds = {
@@ -33,7 +38,7 @@ def _in_profiles(launch: Launch) -> Iterator[Given]:
     for file, table, by_root in profile.sources:
         for key, kind in kinds.items():
             value = shapes.lookup(table, key)
-            for what in value if isinstance(value, list | dict) else [key] * bool(value):
+            for what in [key] if value is True else value or ():
                 writes = key == "vm.mounts" and what.endswith(":rw")
                 yield Given("write" if writes else kind, what, file, key, by_root)
         for name, token in table.get("tokens", {}).items():
@@ -44,18 +49,29 @@ def _in_profiles(launch: Launch) -> Iterator[Given]:
 
 
 def _in_settings(launch: Launch) -> Iterator[tuple[str, object, str, Layer]]:
-    root = launch.host.project.root
     yield from (("domain", *found) for found in grants.domains(launch))
-    # Without a layer it is a working directory of this one launch, which `cd` could as well have chosen.
     for grant in grants.of(launch):
-        if grant.layer and not any(paths.within(grant.path, folder) for folder in (root, *TEMPORARY)):
+        if grant.layer and _is_outside(launch, grant.path):
             yield "read" if grant.access == "read" else "write", launch.short(grant.path), grant.key, grant.layer
+
+
+def _in_arguments(launch: Launch) -> Iterator[Given]:
+    host = launch.host
+    given = [
+        (arguments.parse(table.get("args", ())), file, by_root)
+        for file, table, by_root in launch.config.profile.sources
+    ]
+    for args, file, by_root in (*given, (launch.user_args, "the command line", False)):
+        for folder in args.values("--add-dir"):
+            path = host.disk.real(paths.absolute(folder, host.home, host.project.cwd))
+            if _is_outside(launch, path):
+                yield Given("write", launch.short(path), file, "--add-dir", by_root)
 
 
 def refusal(launch: Launch) -> str:
     """No flag of ours can take an entry out of Claude Code's own lists, so the launch is refused instead."""
     policy, built_in = launch.config.policy, shipped("profiles")
-    given = list(_in_profiles(launch))
+    given = [*_in_profiles(launch), *_in_arguments(launch)]
     for kind, what, key, layer in _in_settings(launch):
         given.append(Given(kind, what, layer.file, key, layer.by_root or layer.scope in MANAGED))
     theirs = [(each.kind, each.what) for each in given if each.by_root or paths.within(each.file, built_in)]

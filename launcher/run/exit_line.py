@@ -1,49 +1,141 @@
-"""What is said after a session in which the sandbox refused a host, or an enclosed helper failed."""
+"""What is said when a session ends: its notices, and what was blocked in it."""
 
 import os
+import re
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from launcher.base import files, terminal
-from launcher.features.helpers.enclosure.main import FAILED
-from launcher.host import blocked
+from launcher.features import live
+from launcher.features.helpers import failures
+from launcher.host import blocked, jobs
+from launcher.host.blocked import Entry
 from launcher.model.facts import Host
-from launcher.model.launch import EXIT_PIPE
+from launcher.model.launch import EXIT_PIPE, Launch
 from launcher.model.plan import Plan
-from launcher.run import conversations
+from launcher.run import blocked_list, conversations
+from launcher.state import seen, session_records
 
-SHOWN = 3
-PICKER = "`sbx-claude sbx allow` offers them"
-BY_NAME = "`sbx-claude sbx allow domain HOST` allows one"
+NOTICES = "notices"  # in a session's folder, one on each line
+SHOWN = 5  # of a kind
+LOOK_SECONDS = 0.5
+# For each kind but helpers: how it is said, and what its grant takes.
+KINDS = {
+    "domain": ("hosts were blocked", "HOST"),
+    "reach": ("ports of localhost were closed to commands", "PORT"),
+    "serve": ("commands served ports that no browser could see", "PORT"),
+    "write": ("paths were read-only", "PATH"),
+    "env": ("variables were hidden", "NAME"),
+}
 
 
-def say(refused: Sequence[tuple[str, int]], door: str = PICKER) -> None:
-    if names := list(dict.fromkeys(name for name, _ in refused)):
-        more = f" and {len(names) - SHOWN} more" if len(names) > SHOWN else ""
-        terminal.say(f"these hosts were blocked: {', '.join(names[:SHOWN])}{more}; {door}")
+def _lines(entries: Sequence[Entry]) -> Iterator[str]:
+    for kind, (words, takes) in KINDS.items():
+        if found := [entry for entry in entries if entry.kind == kind]:
+            names = ", ".join(str(entry.value) for entry in found[:SHOWN])
+            more = f" and {len(found) - SHOWN} more" if len(found) > SHOWN else ""
+            command = found[0].command if len(found) == 1 else f"sbx-claude sbx allow {kind} {takes}"
+            yield f"{words}: {names}{more} ({command})"
+    for entry in [entry for entry in entries if entry.kind == "helper"][:SHOWN]:
+        yield f"the helper {entry.value} failed with the limits of its placement ({entry.command})"
 
 
-def say_since(host: Host, began: float) -> None:
-    say(blocked.hosts(host.config_dir, conversations.pattern(host.project.cwd), began))
-    failed = os.fsdecode(files.peek(os.path.join(host.session, FAILED))).splitlines()
-    for name in [*dict.fromkeys(failed)][:SHOWN]:  # Claude Code shows nothing of a status line's or a server's errors
-        terminal.say(f"{name} failed with the limits of `!`; `sbx-claude sbx allow helper {name}` lets it out")
+def _is_news(launch: Launch, entries: Sequence[Entry], said: Sequence[blocked.Said]) -> bool:
+    """Every session hides the same variables. Alone they are named once, and again when a command has named one."""
+    names = [str(entry.value) for entry in entries if entry.kind == "env"]
+    subject = ["hidden", launch.host.project.root, names]
+    if not names or not said:
+        return len(names) < len(entries)
+    is_first = not seen.has(launch.host, subject)
+    seen.mark(launch.host, subject)
+    named = re.compile(rf"\b({'|'.join(map(re.escape, names))})\b")
+    return is_first or len(names) < len(entries) or any(named.search(each.text) for each in said)
+
+
+def _say(launch: Launch, texts: list[bytes], conversation: str, began: float, where: str) -> None:
+    host, profile, now = launch.host, launch.config.profile, live.in_force(launch.host.session)
+    for notice in dict.fromkeys(os.fsdecode(files.peek(os.path.join(host.session, NOTICES))).splitlines()):
+        if notice:
+            terminal.say(notice.removeprefix("sbx-claude: "))
+    profile = profile._replace(ports=now["ports"], helpers=now["helpers"])
+    launch = launch._replace(config=launch.config._replace(profile=profile))
+    entries = blocked_list.gathered(launch, host.session, texts, began)
+    is_news = bool(entries) and _is_news(launch, entries, blocked.said_in(texts, began))
+    ended = blocked_list.Ended(entries if is_news else [], conversation, profile.name, host.project.cwd, where)
+    blocked_list.keep(host, ended)
+    if is_news:
+        step = (
+            "and go on with this conversation: sbx-claude sbx allow --resume"
+            if conversation
+            else "first: sbx-claude sbx allow"
+        )
+        terminal.say("the sandbox stood in the way in this session", *_lines(entries), f"Choose what to open {step}")
+
+
+def _conversation(paths: Sequence[str]) -> str:
+    names = (os.path.basename(path).removesuffix(".jsonl") for path in paths)
+    return next(filter(conversations.is_id, names), "")
+
+
+def say_after(launch: Launch, began: float, where: str = "") -> None:
+    """For a session on this machine. `where` is its terminal, if that is not this process's."""
+    record = session_records.load(launch.host.session)
+    if launch.kind == "attach":  # the folder is that of an earlier launch
+        records = session_records.load_all(launch.host.folders.state)
+        record = next((each for each in records if each.job and each.job.startswith(jobs.named_in(launch.args))), None)
+    if record:
+        config = launch.config._replace(profile=launch.config.profile._replace(name=record.profile))
+        launch = launch._replace(host=launch.host._replace(session=record.folder), config=config)
+        found = blocked_list.transcripts_of(record, began)
+        _say(launch, list(blocked.tails(found)), _conversation(found), began, where or blocked_list.terminal_of(0))
+
+
+def say_after_guest(launch: Launch, tails: Sequence[tuple[str, float, bytes]], began: float) -> None:
+    """`tails` has the path, time and end of each of the guest's transcripts, newest first."""
+    recent = [(path, text) for path, changed, text in tails if changed >= int(began)]
+    conversation = _conversation([path for path, _ in recent])
+    _say(launch, [text for _, text in recent], conversation, began, blocked_list.terminal_of(0))
 
 
 def await_hook(plan: Plan) -> Callable[[], None]:
     """In the session's process. Returns what says the line if Claude Code was killed, or runs no hooks."""
-    host, began, first = plan.launch.host, time.time(), threading.Lock()
+    folder, began, turn, said = plan.launch.host.session, time.time(), threading.Lock(), threading.Event()
+    record = session_records.load(folder)
+    where = blocked_list.terminal_of(record.pid) if record else ""
+
+    def follow_conversations() -> None:
+        while not said.wait(LOOK_SECONDS):
+            with turn:
+                blocked_list.note_conversation(folder)
 
     def once() -> None:
-        if plan.says_exit_line and first.acquire(blocking=False):
-            say_since(host, began)
+        with turn:
+            if plan.says_exit_line and not said.is_set():
+                said.set()
+                say_after(plan.launch, began, where)
 
     def at_the_hook() -> None:
-        with suppress(OSError), open(os.path.join(host.session, EXIT_PIPE), "wb"):
+        with suppress(OSError), open(os.path.join(folder, EXIT_PIPE), "wb"):
             once()
 
+    if plan.launch.kind == "session" and plan.innermost is plan:
+        threading.Thread(target=follow_conversations, daemon=True).start()
     if plan.says_exit_line:
         threading.Thread(target=at_the_hook, daemon=True).start()
     return once
+
+
+BY_NAME = ""
+
+
+def say(entries: Sequence[Entry], _: str = "") -> None:
+    for line in _lines(entries):
+        terminal.say(line)
+
+
+def say_since(host: Host, began: float) -> None:
+    found = blocked.transcripts(host.config_dir, [conversations.pattern(host.project.cwd)], began)
+    failed = [Entry("helper", *each) for each in failures.of(host.session)]
+    say([*blocked.named_in(blocked.tails(found), began), *failed])

@@ -8,7 +8,7 @@ import sys
 import uv
 
 from tests.conftest import need
-from tests.harness.world import BIN, HOME, POLICY, PROJECT
+from tests.harness.world import BIN, HOME, POLICY, PROJECT, wait_until
 
 GRANTS = "~/.config/sbx-claude/grants.toml"
 TRANSCRIPT = "~/.claude/projects/-home-tester-work-app/0.jsonl"
@@ -20,6 +20,12 @@ def allow(world, *args, **options):
 
 def granted(world, **options):
     return [(each["kind"], each["value"], each["scope"]) for each in world.json("allow", "--list", **options)["grants"]]
+
+
+def have_claude_run(world, script):
+    """In bash, as a command is. $2 is the session's settings file."""
+    recorder = world.read(f"{BIN}/claude").replace("#!/bin/sh", "#!/bin/bash")
+    world.write(f"{BIN}/claude", recorder.replace("[ -t 0 ]", f"{script}; :"), 0o755)
 
 
 def test_grants_are_given_listed_used_and_taken_back(world, claude):
@@ -53,6 +59,7 @@ def test_what_is_refused_changes_nothing(world, claude):
     rules = 'grants = ["domain", "reach", "read"]\nhelp = "Ask in #security."\n[settings.sandbox]\n'
     rules += 'network.deniedDomains = ["*.example.net"]\nfilesystem.denyRead = ["~/work/other"]\n'
     world.write(POLICY, f'on_uncontained = "refuse"\n{rules}')
+    world.sh("echo 127.0.0.1 app.test >>/etc/hosts", root=True)
     for words, status, said in (
         ("serve 3000", 77, "only domain, reach, read. Ask in #security."),
         ("domain a.example.net", 77, "deniedDomains"),
@@ -61,6 +68,11 @@ def test_what_is_refused_changes_nothing(world, claude):
         ("reach 3128", 77, "proxy"),
         ("reach 70000", 2, "not a port"),
         ("domain localhost", 2, "reach PORT"),
+        ("domain example.com:0", 2, "not a port"),
+        ("domain example.com:70000", 2, "not a port"),
+        ("domain 10.0.0.0/8", 2, "range of addresses"),
+        ("domain fd00::/8", 2, "range of addresses"),
+        ("domain app.test:8080", 77, "allow reach 8080"),
         ("domain a;b", 2, "not a host"),
         ("env A=hunter2", 2, "without its value"),
         ("token T", 2, "--host"),
@@ -75,6 +87,92 @@ def test_what_is_refused_changes_nothing(world, claude):
     assert not world.path(GRANTS).exists()
     world.write(GRANTS, "[everywhere\n")
     assert allow(world, "domain", "example.com").returncode == 78 and world.read(GRANTS) == "[everywhere\n"
+
+
+def test_a_grant_that_cannot_take_effect_is_refused(world, claude):
+    hides = {"credentials": {"envVars": [{"name": "MINE", "mode": "deny"}]}, "filesystem": {"denyWrite": ["~/kept"]}}
+    world.settings(user={"sandbox": hides})
+    for words, said in (
+        ("write .vscode", "~/work/app/.vscode stays read-only"),
+        ("write .git/hooks/pre-commit", "~/work/app/.git/hooks stays read-only"),
+        ("write packages/web/.vscode", "keeps ~/work/app/packages/web/.vscode read-only"),
+        ("write package.json --profile scrub", "scrub route"),
+        ("write ~/kept/inside", "settings.json: sandbox.filesystem.denyWrite"),
+        ("write /usr/share", "you cannot write /usr/share"),
+        ("write ~/work/*/build", "no pattern"),
+        ("env MINE", "hides it"),
+    ):
+        done = allow(world, *words.split())
+        assert done.returncode == 77 and said in done.stderr and not done.stdout, done
+    assert not world.path(GRANTS).exists()
+
+
+def test_grants_made_at_once_are_all_kept(world, claude):
+    world.sh("for n in 1 2 3 4 5; do sbx-claude sbx allow domain $n.example.com & done; wait")
+    assert sorted(value for _, value, _ in granted(world)) == [f"{n}.example.com" for n in range(1, 6)]
+
+
+def test_a_grants_file_keeps_its_form_and_is_not_edited_if_read_only(world, claude):
+    text = b"\xef\xbb\xbf# mine\r\n[everywhere]\r\nsigning = true\r\n"
+    world.write(GRANTS, text, 0o444)
+    for words in ("reach 5432", "--remove signing --everywhere"):
+        done = allow(world, *words.split())
+        assert done.returncode == 78 and "is read-only" in done.stderr and world.path(GRANTS).read_bytes() == text
+    world.write(GRANTS, text)
+    assert allow(world, "reach", "5432").returncode == 0 and len(granted(world)) == 2
+    after = world.path(GRANTS).read_bytes()
+    assert after.startswith(text) and after.count(b"\n") == after.count(b"\r\n")
+
+
+def test_a_linked_worktree_shares_the_projects_grants(world, claude):
+    tree = f"{HOME}/work/tree"
+    world.sh(f"git worktree add -q {tree}; sbx-claude sbx allow reach 5432; cd {tree}; sbx-claude sbx allow reach 6379")
+    assert world.explain(cwd=tree)["ports"]["reach"] == world.explain()["ports"]["reach"] == [5432, 6379]
+    assert allow(world, "--remove", "reach", "5432", cwd=tree).returncode == 0
+    assert granted(world) == [("reach", 6379, "project")]
+
+
+def hooks(command):
+    return {"hooks": {"Stop": [{"hooks": [{"type": "command", "command": command}]}]}}
+
+
+def test_a_helper_has_one_placement_where_it_runs(world, claude):
+    def placed():
+        return [(each["value"], each["key"], each["scope"]) for each in world.json("allow", "--list")["grants"]]
+
+    world.settings(user=hooks("notifier done"), project=hooks("checker ./src"))
+    world.sh(
+        "a='sbx-claude sbx allow helper'; $a notifier --project; $a notifier checker --enclosed; $a checker --apart"
+    )
+    assert placed() == [("checker", "helpers.apart", "project"), ("notifier", "helpers.enclosed", "everywhere")]
+    outranked = allow(world, "helper", "notifier", "--apart", "--project")
+    assert outranked.returncode == 77 and "helpers.enclosed, which comes first" in outranked.stderr
+    world.sh("sbx-claude sbx allow --remove helper notifier checker")
+    assert placed() == []
+
+
+def test_a_running_session_gets_only_what_its_own_launch_would(world, claude):
+    """The helper is known only from that launch's arguments, and the policy refuses what it would open."""
+    have_claude_run(world, "sleep 600")
+    world.write("/tmp/servers.json", {"mcpServers": {"db": {"command": "python3", "args": ["./db.py"]}}})
+    world.terminal("sbx-claude", "--profile", "scrub", "--mcp-config", "/tmp/servers.json")
+    (folder,) = wait_until(lambda: [each for each in world.sessions() if (each / "ports.json").exists()])
+
+    def live():
+        return json.loads((folder / "live.json").read_text())
+
+    assert "has it from its next command" in allow(world, "reach", "5432").stdout
+    assert "has it from the helper's next start" in allow(world, "helper", "db", "--enclosed").stdout
+    assert live()["ports"] == {"serve": [], "reach": [5432]} and live()["helpers"]["enclosed"] == ["db"]
+    assert "sbx-claude --profile scrub --resume" in allow(world, "domain", "example.com").stdout
+    world.write(POLICY, 'on_uncontained = "refuse"')
+    for words in ("helper db", "reach 6379"):
+        said = allow(world, *words.split()).stdout
+        assert "gets nothing new" in said and "has it" not in said
+    assert not live()["helpers"].get("trusted") and live()["ports"]["reach"] == [5432]
+    assert "has lost it" in allow(world, "--remove", "reach", "5432").stdout and live()["ports"]["reach"] == []
+    world.path(POLICY).unlink()
+    assert "It is now partial" in allow(world, "helper", "db").stdout and live()["helpers"]["trusted"] == ["db"]
 
 
 def test_a_grant_that_lowers_the_verdict_says_so_first(world, claude):
@@ -94,7 +192,7 @@ def test_a_repositorys_grant_does_not_approve_what_else_its_file_holds(world, cl
 
 
 def test_the_picker_grants_only_what_is_ticked(world, claude):
-    assert "No host was blocked" in allow(world).stdout
+    assert "Nothing was blocked" in allow(world).stdout
     denials = "".join(f"deny network-outbound {host}\n" for host in ("a.example.com:443", "b.example.com:8443"))
     world.write(TRANSCRIPT, json.dumps({"message": f"<sandbox_violations>\n{denials}"}))
     assert "sbx allow domain b.example.com:8443" in allow(world).stdout
@@ -135,15 +233,25 @@ def test_github_takes_only_hosts_at_which_gh_is_logged_in(world, claude):
     assert claude.settings["env"]["GH_TOKEN"] == "gho_real" and "gho_real" not in f"{claude.argv}{claude.env}"
     assert "gho_real" not in world.read(GRANTS) + world.launch("sbx", "explain", "--json").stdout
 
-    world.write(
-        f"{BIN}/claude", world.read(f"{BIN}/claude").replace("[ -t 0 ]", '. "${2%/*}/env.sh"; git remote -v; :'), 0o755
-    )
+    have_claude_run(world, '. "${2%/*}/env.sh"; git remote -v')
     world.sh(
         "git config --global url.git@github.com:.insteadOf https://github.com/; git remote add up https://github.com/up/app"
     )
     listing = world.launch("-p", env={"SANDBOX_RUNTIME": "1"}).stdout
     urls = {"https://github.com/team/app.git", "https://github.com/up/app", "git@stranger.example.com:a/b.git"}
     assert {line.split()[1] for line in listing.splitlines()} == urls
+
+
+def test_gh_does_not_read_its_hidden_folder(world, claude):
+    """macOS answers a hidden path with EPERM, which strace imitates."""
+    need("gh", "strace")
+    world.write("~/.config/gh/hosts.yml", "github.com:\n  oauth_token: gho_real\n  user: tester\n")
+    world.sh("sbx-claude sbx allow github")
+    hidden = " ".join(f"-P {HOME}/.config/gh/{name}" for name in ("config.yml", "hosts.yml"))
+    gh = f"GH_TOKEN=stand-in strace -f -o /dev/null -e inject=openat:error=EPERM {hidden} gh auth token"
+    have_claude_run(world, f'. "${{2%/*}}/env.sh"; {gh}')
+    assert "operation not permitted" in world.run("sh", "-c", gh).stderr
+    assert world.launch("-p", env={"SANDBOX_RUNTIME": "1"}).stdout == "stand-in\n"
 
 
 def test_a_token_that_cannot_be_had_is_named_and_the_launch_goes_on(world, claude):
@@ -183,6 +291,6 @@ def test_signing_as_on_macos_with_a_key_that_only_an_agent_has(world, claude):
         echo "tester@example.com $(cat /tmp/key.pub)" >/tmp/signers; sbx-claude sbx allow signing""")
     commits = """unset SSH_AUTH_SOCK; sign=${2%/*}/sign; sed -i s/via=proxy/via=loopback/ "$sign"; . "${2%/*}/env.sh"
         git commit -qS --allow-empty -m known; sed -i s/^secret=/secret=x/ "$sign"; git commit -qS --allow-empty -m stranger"""
-    world.write(f"{BIN}/claude", world.read(f"{BIN}/claude").replace("[ -t 0 ]", f"{commits}; :"), 0o755)
+    have_claude_run(world, f"{commits}")
     assert "does not answer" in world.launch("-p", env={"SANDBOX_RUNTIME": "1"}).stderr
     assert world.sh("git -c gpg.ssh.allowedSignersFile=/tmp/signers log -1 --format='%G? %s'") == "G known\n"

@@ -11,7 +11,7 @@ import pytest
 from tests.conftest import need
 from tests.harness import internet, probe, tools
 from tests.harness.internet import BASIC, FILES, GIT, INDEX, NPM, REPOSITORY, TOKEN
-from tests.harness.world import HOME, STATE, wait_until
+from tests.harness.world import HOME, PORT, STATE, wait_until
 
 DATABASE_TEST = """
 import pg8000.native
@@ -29,6 +29,14 @@ def outside(real):
         made.publish_to_npm(internet.npm_tarballs("vite", "6.3.5"))
         made.publish_to_index(tools.wheels("pip", "pytest", "pg8000").glob("*.whl"))
         yield made
+
+
+def vite():
+    """Installed, with this machine's native parts."""
+    with tools.once("vite-6.3.5") as folder:
+        if folder:
+            tools.run("npm", "install", "--prefix", folder, "--ignore-scripts", "vite@6.3.5")
+    return tools.CACHE / "vite-6.3.5/node_modules"
 
 
 def live_in(world):
@@ -73,7 +81,7 @@ def answer(world, request):
 def test_a_day(real, outside, route):
     live_in(real)
     for grant in ("registries", "github", "signing", "reach 5432", "serve 5173"):
-        assert real.sh(f"sbx-claude sbx allow {grant}").endswith("  sbx-claude --continue\n")
+        assert real.sh(f"sbx-claude sbx allow {grant}").endswith("  sbx-claude --resume\n")
     granted = [grant["value"] for grant in real.json("allow", "--list")["grants"] if grant["kind"] == "domain"]
     assert granted[:3] == [NPM, INDEX, FILES]
     assert real.explain(*route)["verdict"] == "contained"
@@ -125,3 +133,45 @@ def test_a_day(real, outside, route):
     real.kill(real.processes("claude --")[:1])
     wait_until(lambda: not real.processes("bin/sbx-claude") and not real.sh("ss -Hltn sport 5173"))
     assert real.run("grep", "-rlF", TOKEN, STATE, f"{HOME}/.claude").stdout == ""
+
+
+def test_from_a_wall_to_through_it_with_no_restart(real, route):
+    need("redis-server", "redis-cli")
+    real.with_node()
+    real.write("index.html", "<h1>the day's page</h1>")
+    real.sh(f"cp -r {vite()} node_modules; redis-server --bind 127.0.0.1 --save '' --daemonize yes")
+    page = "GET / HTTP/1.1\nHost: localhost:5173\nConnection: close\n\n"
+    screen = real.session(*route)
+    screen.type("node_modules/.bin/vite", bang=True)
+    screen.wait(r"ctrl\+b")
+    screen.send("\x02")
+    screen.wait("background")
+    assert "Connection refused" in screen.bang("redis-cli ping; true")
+
+    def both():
+        found = real.json("allow", "--blocked")["blocked"]
+        return len(found) == 2 and found
+
+    listed = wait_until(both, 60)
+    assert {(each["kind"], each["value"]) for each in listed} == {("serve", 5173), ("reach", 6379)}
+    assert not answer(real, page) and not real.json("allow", "--list")["grants"]
+    for each in listed:
+        assert "has it from its next command" in real.sh(each["command"])
+    assert "the day's page" in answer(real, page)
+    assert screen.bang("redis-cli ping; curl -s localhost:5173 | grep -c page") == "PONG\n1\n"
+    (session,) = real.json("ps")["sessions"]
+    assert (session["verdict"], session["ports"]) == ("contained", {"serve": [5173], "reach": [6379]})
+    assert "granted since it started: serve 5173, reach 6379" in real.sh("sbx-claude sbx ps")
+    assert real.json("allow", "--blocked")["blocked"] == []
+
+    (folder,) = real.sessions()
+    inside, granted = f"{STATE}/sessions/{folder.name}", (folder / "live.json").read_text()
+    forge = (
+        f"chmod u+w {inside}; sed s/6379/{PORT}/ <<<'{granted}' >{inside}/live.json; echo >{inside}/ports-wake; false"
+    )
+    assert probe.reached(real, screen.bang, forge=forge) == probe.CONTAINED
+    assert (folder / "live.json").read_text() == granted
+
+    real.sh("sbx-claude sbx allow --remove reach 6379; sbx-claude sbx allow --remove serve 5173")
+    assert not answer(real, page) and real.processes("bin/vite")
+    assert "Connection refused" in screen.bang("redis-cli ping; true")

@@ -1,1 +1,1 @@
-"""The parts of `sbx allow`: what is asked for, whether it may be given, and the files that keep it."""
+"""The steps of `sbx allow`: read what is asked for, check it, store it, and bring it to the sessions that run."""

@@ -7,16 +7,31 @@ from launcher.base.files import Table
 from launcher.cli.commands import Parser, print_json
 from launcher.cli.launch import plan_for
 from launcher.cli.report_header import stamp
+from launcher.config import editing, keys
 from launcher.doctor import census
+from launcher.features import live
+from launcher.features.ports import status
 from launcher.host import gather
 from launcher.model import findings
+from launcher.model.launch import Launch
+
+COLUMNS = ("pid", "id", "folder", "version", "profile", "route", "verdict")
 
 
 def configure(parser: Parser) -> None:
     parser.add_json()
 
 
+def _live_grants(session: census.Session) -> list[editing.Grant]:
+    kinds = {key: kind for kind, found in keys.GRANTS.items() for key in found}
+    granted = live.granted(session.record.folder) if session.record else ()
+    return [editing.Grant(kinds[key], key, value) for key, value in granted]
+
+
 def as_json(session: census.Session) -> Table:
+    record = session.record
+    found = findings.ordered((*session.findings, *(live.gaps(record.folder) if record else ())))
+    ports = status.load(record.folder) if record else None
     return {
         "pid": session.pid,
         "id": session.job,
@@ -24,18 +39,30 @@ def as_json(session: census.Session) -> Table:
         "version": session.version,
         "profile": session.record.profile if session.record else None,
         "route": session.route,
-        "verdict": findings.lowered("contained", session.findings),
+        "verdict": findings.lowered("contained", found),
+        "guard": session.guard,
         "bypassed": session.record is None,
         "loosened": bool(session.loosened),
-        "findings": [finding.as_json() for finding in session.findings],
+        "findings": [finding.as_json() for finding in found],
+        "ports": {"serve": ports.serve, "reach": ports.reach} if ports else None,
+        "live_grants": [{"kind": each.kind, "value": each.value, "key": each.key} for each in _live_grants(session)],
     }
 
 
 def _remark(session: census.Session) -> str:
     if session.record is None:
         return "BYPASSED the launcher"
-    changed = session.loosened
-    return f"LOOSENED since it started: {changed[0].source or changed[0].message}" if changed else ""
+    how = "in its settings files, which the guard holds back" if session.guard else "since it started"
+    remarks = [f"LOOSENED {how}: {gap.source or gap.message}" for gap in session.loosened[:1]]
+    if granted := _live_grants(session):
+        remarks.append(f"granted since it started: {', '.join(map(str, granted))}")
+    return "; ".join(remarks)
+
+
+def _row(launch: Launch, session: census.Session) -> list[str]:
+    fields = as_json(session)
+    cells = [launch.short(str(fields[name] or "-")) for name in COLUMNS]
+    return [*cells, "yes" if session.guard else "no", _remark(session)]
 
 
 def run(options: Namespace) -> int:
@@ -46,7 +73,5 @@ def run(options: Namespace) -> int:
     elif not found:
         terminal.show("No Claude Code session is running.")
     else:
-        columns = ("pid", "id", "folder", "version", "profile", "route", "verdict")
-        rows = [[*(launch.short(str(as_json(one)[name] or "-")) for name in columns), _remark(one)] for one in found]
-        terminal.show_table([[*map(str.upper, columns), ""], *rows])
+        terminal.show_table([[*map(str.upper, COLUMNS), "GUARD", ""], *(_row(launch, each) for each in found)])
     return 0

@@ -17,7 +17,7 @@ from shlex import quote
 
 from launcher.base import files
 from launcher.claude import variables
-from launcher.features import live, loopback
+from launcher.features import loopback
 from launcher.features.ports import namespaces, status
 from launcher.features.ports.namespaces import Command
 from launcher.model.launch import COMMAND_ENV
@@ -77,7 +77,7 @@ class Relay:
                     self._commands[first] = Command(*first)
 
     def _follow_grants(self) -> None:
-        if ports := files.peek_json(os.path.join(self._folder, live.FILE)).get("ports"):
+        if ports := files.peek_json(os.path.join(self._folder, status.GRANTED)).get("ports"):
             self._status = self._status._replace(serve=ports["serve"], reach=ports["reach"])
 
     def _keep_pipe(self) -> None:

@@ -3,10 +3,11 @@
 import os
 from typing import NamedTuple
 
-from launcher.base import files
+from launcher.base import files, process
 from launcher.host import blocked
 
 FILE = "ports.json"
+GRANTED = "live.json"  # `sbx allow` writes it, and the relay follows its `ports`
 # A named pipe, there only while a port is open. A command that starts writes to it, which wakes the relay.
 WAKE = "ports-wake"
 # The relay listens here in a command's network once its ports are open. No command can listen below 1024.
@@ -24,13 +25,20 @@ class Status(NamedTuple):
 
 
 def load(folder: str) -> Status:
-    state = files.load_state(os.path.join(folder, FILE), serve=list, reach=list, unseen=list, can_change=bool)
-    return Status(*(state[name] for name in Status._fields)) if state else Status([], [], [], False)
+    """No port is open once the session's process has ended."""
+    fields = {"serve": list, "reach": list, "unseen": list, "can_change": bool, "pid": int, "birth": str}
+    if not (state := files.load_state(os.path.join(folder, FILE), **fields)):
+        return Status([], [], [], can_change=False)
+    if process.birth(state["pid"]) != state["birth"]:
+        return Status([], [], state["unseen"], can_change=False)
+    return Status(*(state[name] for name in Status._fields))
 
 
 def save(folder: str, status: Status) -> None:
-    if os.path.isdir(folder):  # one that has been tidied away is not made again
-        files.save_state(os.path.join(folder, FILE), status._asdict())
+    """In the session's process. A folder that has been tidied away is not made again."""
+    writer = {"pid": os.getpid(), "birth": process.birth(os.getpid())}
+    if os.path.isdir(folder):
+        files.save_state(os.path.join(folder, FILE), status._asdict() | writer)
 
 
 def exports(reach: list[int]) -> list[str]:

@@ -1,24 +1,23 @@
 """What ports, tokens and signing come to in a plan, and the pieces that need no sandbox."""
 
-import json
 import subprocess
+import sys
 
 import pytest
-import tomli
 
 from launcher.base.errors import BadConfig
 from launcher.claude import arguments
-from launcher.config import editing, grants, keys
+from launcher.config import keys
 from launcher.features.briefing import APPEND, BRIEFING
 from launcher.features.ports import feature as ports
 from launcher.features.signing import feature as signing
 from launcher.features.signing.signer import is_git_object
-from launcher.host import blocked
 from launcher.model.facts import Project
 from tests.harness.facts import gap_ids, note, planned
+from tests.harness.tools import CHECKOUT
 
 TOKEN = '[tokens.GH_TOKEN]\nhosts = ["git.example.com"]\ngit_user = "x"\n'
-EVERY_DOOR = f"signing = true\nports = {{ serve = [3000], reach = [5432] }}\n{TOKEN}"
+ALL_THREE = f"signing = true\nports = {{ serve = [3000], reach = [5432] }}\n{TOKEN}"
 
 
 def final_args(plan):
@@ -34,8 +33,8 @@ def ids(plan):
 
 
 @pytest.mark.parametrize("base", ["scrub", "background", "strict"])
-def test_every_door_keeps_the_verdict_on_linux(base):
-    plan = planned(base=base, profile=EVERY_DOOR)
+def test_all_three_keep_the_verdict_on_linux(base):
+    plan = planned(base=base, profile=ALL_THREE)
     assert plan.verdict == "contained" and {"port-open", "token-passed", "signing-open"} <= ids(plan)
     sandbox = plan.settings["sandbox"]
     masks = {each["name"]: each["injectHosts"] for each in sandbox["credentials"]["envVars"] if each["mode"] == "mask"}
@@ -67,7 +66,7 @@ def test_macos_opens_one_port_to_reach_but_all_of_localhost_to_serve():
         ("signing = true", {"platform": "macos", "scopes": {"managed": network(allowLocalBinding=False)}}, "managed"),
     ],
 )
-def test_a_door_that_cannot_open_says_why(profile, facts, reason):
+def test_what_cannot_open_says_why(profile, facts, reason):
     plan = planned(profile=profile, **facts)
     assert reason in note(plan, "door-closed").message and note(plan, "door-closed").say
     assert not ports.opened(plan.launch, "reach") and not signing.is_open(plan.launch)
@@ -77,7 +76,7 @@ def test_the_models_key_is_no_harmless_token():
     assert gap_ids(planned(profile='tokens.ANTHROPIC_API_KEY.hosts = ["example.com"]')) == ["key-visible"]
 
 
-def test_walls_point_to_their_doors():
+def test_a_wall_names_its_grant():
     for settings in (network(allowLocalBinding=True), network(allowedDomains=["localhost:5432"])):
         assert "[ports]" in note(planned(scopes={"user": settings}), "localhost-closed").fix
         assert "localhost-closed" not in ids(planned(platform="macos", scopes={"user": settings}))
@@ -116,42 +115,9 @@ def test_a_token_is_replaced_whole():
         ('tokens.A = { hosts = ["example.com"], git_user = "a:b" }', "tokens.A.git_user"),
     ],
 )
-def test_a_bad_door_names_its_file_and_key(text, key):
+def test_a_bad_entry_names_its_file_and_key(text, key):
     with pytest.raises(BadConfig, match=f"^mine.toml: {key}: "):
         planned(profile=text)
-
-
-@pytest.mark.parametrize("text", ["settings.sandbox.enabled = false", 'helpers.enclose = "none"', 'route = "direct"'])
-def test_the_grants_file_holds_only_grants(text):
-    with pytest.raises(BadConfig, match="is not a known key"):
-        keys.parse(f"[everywhere]\n{text}".encode(), "grants.toml", grants.SHAPE, "linux")
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "",
-        '# mine\n[ports]\nserve = [\n  8080, # the old one\n]\n\n[env]\nA = "b"\n',
-        '# mine\nports = { serve = [8080] }\nsettings = { model = "opus" }\n',
-        '# mine\nports.serve = [8080]\nsettings.sandbox.enabled = true\n[env]\nA = "b"\n',
-        '# mine\r\n[settings.sandbox]\r\nenabled = true\r\n[env]\r\nA = "b"\r\n[settings.permissions]\r\ndeny = []',
-    ],
-)
-def test_editing_keeps_the_rest_of_a_file(text):
-    added = [
-        editing.of("domain", "example.com"),
-        editing.of("write", '~/a "b"\\'),
-        editing.of("serve", 3000),
-        editing.of("reach", 5432),
-        editing.of("signing"),
-        editing.of("env", "A"),
-        editing.of("token", "T", {"hosts": ["example.com"]}),
-    ]
-    before, after = tomli.loads(text), editing.edited(text, (), added + added)
-    assert sorted(map(str, editing.listed(tomli.loads(after)))) == sorted(map(str, [*added, *editing.listed(before)]))
-    assert after.count("#") == text.count("#") and tomli.loads(after).get("env") == before.get("env")
-    undone = editing.edited(after, (), removed=added)
-    assert list(editing.listed(tomli.loads(undone))) == list(editing.listed(before))
 
 
 def test_only_gits_objects_pass_for_them(tmp_path):
@@ -186,14 +152,16 @@ def test_whether_git_signs(tmp_path, own, included, signs):
     assert signing.git_signs(Project("/nowhere", "/nowhere"), {}, str(tmp_path)) is signs
 
 
-def test_blocked_hosts_are_plain_names_from_the_time_asked_for():
-    def line(second, host):
-        text = f"<sandbox_violations>\ndeny network-outbound {host} (denied)\n</sandbox_violations>"
-        return json.dumps(
-            {"message": text, "timestamp": f"1970-01-01T00:00:{second}.000Z"}, separators=(",", ":")
-        ).encode()
+def test_a_session_without_ports_allows_no_address_and_shows_only_a_pipe():
+    plan = planned(base="background")
+    assert "allowedDomains" not in plan.settings["sandbox"]["network"]
+    own = [path for path in plan.settings["sandbox"]["filesystem"]["allowRead"] if "/sessions/" in path]
+    assert any(path.endswith("/ports-wake") for path in own) and not any(path.endswith(".json") for path in own)
 
-    hosts = ["old.example.com:443", "*.example.com:443", "\x1b[2Jx:443", "New.example.com:8443"]
-    transcript = b"\n".join(line(10 * (n + 1), host) for n, host in enumerate(hosts))
-    assert blocked.named_in([transcript]) == [("new.example.com", 8443), ("old.example.com", 443)]
-    assert blocked.named_in([transcript], since=15) == [("new.example.com", 8443)]
+
+def test_a_launch_does_not_import_the_relay():
+    loaded = "import sys, launcher.cli.launch; print(*sys.modules)"
+    modules = subprocess.run(
+        [sys.executable, "-c", loaded], cwd=CHECKOUT, capture_output=True, text=True
+    ).stdout.split()
+    assert "launcher.features.ports.feature" in modules and not {"ctypes", "tomlkit"} & set(modules)

@@ -10,24 +10,27 @@ from launcher.base import paths, terminal
 from launcher.base.errors import Misuse, Unavailable
 from launcher.config import editing, keys
 from launcher.config.editing import Grant
-from launcher.features.loopback import NAMES as LOOPBACK
+from launcher.features import loopback
+from launcher.features.tokens.feature import GH_VARIABLES
 from launcher.features.toolchains.registries import TOOLS
-from launcher.host import remotes
+from launcher.host import blocked, remotes
 from launcher.host.gather import Workspace
 from launcher.host.programs import Programs
 
 GITHUB = "github.com"
-GH_VARIABLES = ("GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
 GH_PROGRAM = ["gh", "auth", "token", "--hostname"]
 
 
-def _host(text: str, _: Workspace) -> str:
+def _host(text: str, workspace: Workspace) -> str:
+    if re.fullmatch(r"([\d.]+|[\da-fA-F]*:[\da-fA-F]*:[\da-fA-F:]*)/[\d.]+", text):
+        raise Misuse(f"{text!r} is a range of addresses, and the sandbox allows only single hosts; name each one")
     name = re.sub(r"^https?://|/.*", "", text.lower())
-    if name in LOOPBACK or name.rpartition(":")[0] in LOOPBACK:
+    if name in loopback.NAMES or name.rpartition(":")[0] in loopback.NAMES:
         raise Misuse("a service on localhost is opened with `sbx-claude sbx allow reach PORT`")
-    if name != "*" and not re.fullmatch(keys.HOST, name):
+    host, colon, port = name.partition(":")
+    if name != "*" and not re.fullmatch(keys.HOST, host):
         raise Misuse(f"{text!r} is not a host's name, such as example.com or *.example.com")
-    return name
+    return f"{host}:{_port(port, workspace)}" if colon else host
 
 
 def _path(text: str, workspace: Workspace) -> str:
@@ -71,11 +74,11 @@ def values(kind: str, texts: list[str], workspace: Workspace) -> list[str | int]
     return [VALUES[kind][1](text, workspace) for text in texts]
 
 
-def address(host: str, port: int | None) -> Grant:
-    """The grant that lets commands connect there."""
-    if host in (*LOOPBACK, "::1"):
-        return editing.of("reach", port or 80)
-    return editing.of("domain", host if port in (None, 80, 443) else f"{host}:{port}")
+def opening(entry: blocked.Entry) -> Grant:
+    """The grant that an entry's command makes."""
+    if entry.kind == "helper":
+        return Grant("helper", f"helpers.{entry.placement}", entry.value)
+    return editing.of(entry.kind, entry.value)
 
 
 def _programs(workspace: Workspace) -> Programs:
@@ -90,7 +93,7 @@ def _addresses(urls: Iterator[str]) -> Iterator[Grant]:
         except ValueError:
             continue
         if parts.scheme in ("http", "https") and (host == "::1" or re.fullmatch(keys.HOST, host)) and "*" not in host:
-            yield address(host, port or (443 if parts.scheme == "https" else 80))
+            yield opening(blocked.address(host, port or (443 if parts.scheme == "https" else 80)))
 
 
 def registries(workspace: Workspace) -> list[Grant]:
@@ -151,8 +154,8 @@ def named(options: Namespace, workspace: Workspace) -> list[Grant]:
     given = values(kind, options.values, workspace)
     if kind in SETS:
         return SETS[kind](workspace)
-    if kind == "helper" and options.online:
-        return [Grant(kind, "helpers.online", value) for value in given]
+    if options.placement:
+        return [Grant(kind, f"helpers.{options.placement}", value) for value in given]
     token = _token(options, workspace) if kind == "token" else None
     return [editing.of(kind, value, token) for value in given or [True]]
 
