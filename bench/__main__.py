@@ -16,6 +16,7 @@ from tests.harness.screen import PROMPT
 from tests.harness.world import BIN, STATE, UID, World, become_root
 
 SRT = ("@anthropic-ai/sandbox-runtime", "0.0.84")
+ROUTES = ("foreground", "scrub", "background")
 EXITS_AT_ONCE = f'#!/bin/sh\n[ "$1" != --version ] || echo "{tools.NEWEST} (Claude Code)"\n'
 
 
@@ -55,7 +56,7 @@ def times(value, base):
 
 
 def added(value, base):
-    return f"{1000 * (value - base):+.0f} ms"
+    return f"{1000 * (value - base):+.1f} ms"
 
 
 def furnish(world, scale):
@@ -117,6 +118,7 @@ def prompt(world):
         world.run("claude", "daemon", "stop", "--any")
         for name, argv in (
             ("`claude`", ["claude"]),
+            ("`foreground`", ["sbx-claude", "--profile", "foreground"]),
             ("`scrub`", ["sbx-claude", "--profile", "scrub"]),
             ("`background`, starting the supervisor", ["sbx-claude", "--profile", "background"]),
         ):
@@ -146,24 +148,35 @@ def command(world):
     for entries in (30, 100, 1000):
         world.sh(f"cd; mkdir -p folder-{{1..{entries * 7 // 10}}} .tool-{{1..{entries * 3 // 10}}}")
         rows.append([str(entries)])
-        for route in ("scrub", "background"):
-            for home in ("open", "guarded"):
-                world.profile("timed", f'route = "{route}"\nhome = "{home}"')
-                screen = world.session("--profile", "timed")
-                rows[-1].append(spread([to_start(screen) for _ in range(10)][1:])[0])
-                screen.leave()
-    table(["Entries", "`scrub`, open", "`scrub`, guarded", "`background`, open", "`background`, guarded"], rows)
+        for route in ROUTES:
+            screen = world.session("--profile", route)
+            rows[-1].append(spread([to_start(screen) for _ in range(10)][1:])[0])
+            screen.leave()
+    table(["Entries", *(f"`{route}`" for route in ROUTES)], rows)
+
+
+def guard(world):
+    """Timed inside a real session's sandbox, since outside it the guard refuses."""
+    world.install()
+    screen = world.session()
+    prefix = f"{STATE}/sessions/{world.sessions()[0].name}/prefix"
+    typed = world.read(f"{os.path.dirname(prefix)}/env.sh").partition("\n")[0] + " " + "x" * 20_000  # a command's size
+    commands = {"`bash -c`": ["bash", "-c", typed], "Through the guard": [prefix, typed]}
+    world.write("/srv/timer.py", (Path(__file__).parent / "timer.py").read_text())
+    world.write("/srv/timed.json", [commands, 200])
+    screen.bang("/usr/bin/python3 /srv/timer.py </srv/timed.json >taken.json")
+    beside_the_first("A command", seconds(json.loads(world.read("taken.json"))), added)
 
 
 def wrapper(world):
     world.install()
     world.write("hook.sh", "#!/bin/sh\n", 0o755)
-    world.session("--profile", "background")
-    prefix, typed = f"{STATE}/sessions/{world.sessions()[0].name}/prefix", "true && pwd -P >| /dev/null"
+    world.session()
+    prefix = f"{STATE}/sessions/{world.sessions()[0].name}/prefix"
+    world.env["CLAUDE_PROJECT_DIR"] = world.cwd
     commands = {
-        "`bash -c`": ["bash", "-c", typed],
-        "A command": [prefix, typed],
-        "A helper that is left outside": [prefix, "true"],
+        "`sh -c`": ["sh", "-c", "true"],
+        "A free helper": [prefix, "true"],
         "An enclosed helper": [prefix, "./hook.sh"],
     }
     beside_the_first("Through the shell prefix", seconds(timed(world, commands, 60)), added)
@@ -171,7 +184,7 @@ def wrapper(world):
 
 def verify(world):
     world.install()
-    commands = {f"`{route}`": ["sbx-claude", "sbx", "verify", "--profile", route] for route in ("scrub", "background")}
+    commands = {f"`{route}`": ["sbx-claude", "sbx", "verify", "--profile", route] for route in ROUTES}
     taken = seconds(timed(world, commands, 5))
     table(["`sbx verify`", "Median", "Middle half"], [[name, *spread(each)] for name, each in taken.items()])
 
@@ -195,7 +208,7 @@ def vm(world):
     beside_the_first("Onto a guest's `claude` that exits at once", seconds(timed(world, commands, 15)), added)
 
 
-PARTS = {part.__name__: part for part in (launch, scale, prompt, command, wrapper, relay, verify, vm)}
+PARTS = {part.__name__: part for part in (launch, scale, prompt, command, guard, wrapper, relay, verify, vm)}
 
 if sys.platform != "linux" or not shutil.which("bwrap") or not PARTS.keys() >= set(sys.argv[1:]):
     sys.exit(f"The benchmark needs Linux and bubblewrap. Its parts are {', '.join(PARTS)}.")

@@ -195,7 +195,12 @@ class Check:
         host, shown = self.host, {each.path: each for each in self.shown}
         if self.profile.home == "open" or any(paths.within(host.home, each.path) for each in self.writable):
             return
-        for path in (host.home, *(f"{host.home}/{name}" for name in locations.SHARED_FOLDERS)):
+        private = (
+            name
+            for name in locations.SHARED_FOLDERS
+            if name.startswith((".", locations.APPLICATION_DATA[host.platform]))
+        )
+        for path in (host.home, *(f"{host.home}/{name}" for name in private)):
             opener = shown.get(path)
             if opener and not opener.author and not (opening := self._why_shown(path, opener)).key:
                 yield opening

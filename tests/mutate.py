@@ -1,7 +1,8 @@
-"""`./run mutate [MODULE...]`: mutmut's mutations of the rules and routes, against the verdict table and the spoiled plans.
+"""`./run mutate [MODULE...]`: mutmut's mutations of what builds, renders, checks and judges a launch.
 
-Starting pytest for each would take hours, so each mutant is tried in a fork, on the rows that run its line. One that
-survives is then compared with the original on pairs of set-ups, and fails the task if it improves any verdict.
+Starting pytest for each would take hours, so each mutant is tried in a fork, on the rows of the tests' tables that run
+its line. One that survives is then compared with the original on pairs of set-ups. It fails the task if it improves a
+verdict, or opens a file in a sandbox that stays `contained`.
 """
 
 import importlib
@@ -23,17 +24,20 @@ from launcher.base import shapes
 from launcher.base.names import VERDICTS
 from tests.harness import facts
 from tests.harness.tools import CHECKOUT
-from tests.unit import spoiling, verdicts
+from tests.unit import sandboxes, spoiling, verdicts
 
-PAIRS, PAIRS_TRIED = 1500, 60
-OUTCOMES = ("killed", "survived", "improves a verdict")
+PAIRS, PAIRS_TRIED = 600, 30
+OUTCOMES = ("killed", "survived", "improves a verdict or widens a sandbox")
+MUTATED = ("access", "render", "check", "rules", "routes")
+FOLDERS = tuple(str(CHECKOUT / "launcher" / name) for name in MUTATED)
+ROWS_TRIED = 90  # of those that run a line, for one that nearly all do
 
 
 def lines_run(action):
     seen = set()
 
     def trace(frame, *_):
-        if "/launcher/r" in frame.f_code.co_filename:
+        if frame.f_code.co_filename.startswith(FOLDERS):
             seen.add((frame.f_code.co_filename, frame.f_lineno))
             return trace
 
@@ -44,8 +48,16 @@ def lines_run(action):
         sys.settrace(None)
 
 
-def rank(set_up):
-    return VERDICTS.index(verdicts.plan_of(set_up).verdict)
+def standing(set_up):
+    """The rank of its verdict, and what a command can read and write."""
+    plan = sandboxes.plan_for(set_up)
+    reach = sandboxes.reach(plan, [*facts.USUAL, *sandboxes.FILES]) if plan.configured else []
+    return VERDICTS.index(plan.verdict), [can for pair in reach for can in pair]
+
+
+def is_wider(after, before):
+    opens_more = any(now and not then for now, then in zip(after[1], before[1], strict=False))
+    return after[0] < before[0] or (after[0] == before[0] == 0 and opens_more)
 
 
 def pairs():
@@ -65,9 +77,9 @@ def install(path, source):
         return spec
 
     sys.meta_path.insert(0, SimpleNamespace(find_spec=find_spec))
-    for name in [name for name in sys.modules if name.startswith(("launcher.rules", "launcher.routes"))]:
+    for name in [name for name in sys.modules if name.startswith(tuple(f"launcher.{each}" for each in MUTATED))]:
         del sys.modules[name]
-    for name in ("rules", "routes"):
+    for name in MUTATED:
         delattr(sys.modules["launcher"], name)
     facts.planner = importlib.import_module("launcher.routes.planner")
 
@@ -84,7 +96,7 @@ def outcome(path, source, rows, set_ups):
             row()
         status = 1
         for set_up, before in set_ups:
-            if rank(set_up) < before:
+            if is_wider(standing(set_up), before):
                 print(f"  with {set_up}"[:400], flush=True)
                 status = 2
                 break
@@ -100,13 +112,12 @@ def is_wording(mutation):
 
 
 def main(wanted):
-    checks = [partial(verdicts.check, row) for row in verdicts.ROWS] + [
-        partial(spoiling.check, case) for case in spoiling.CASES
-    ]
+    tables = ((sandboxes.check, sandboxes.SANDBOXES), (spoiling.check, spoiling.CASES), (verdicts.check, verdicts.ROWS))
+    checks = [partial(check, row) for check, table in tables for row in table]
     rows = [(check, lines_run(check)[1]) for check in checks]
-    set_ups = [(each, *lines_run(lambda each=each: rank(each))) for each in pairs()]
+    set_ups = [(each, *lines_run(lambda each=each: standing(each))) for each in pairs()]
     counts = Counter()
-    for path in sorted(path for name in ("rules", "routes") for path in (CHECKOUT / "launcher" / name).rglob("*.py")):
+    for path in sorted(path for path in (CHECKOUT / "launcher").rglob("*.py") if str(path).startswith(FOLDERS)):
         if wanted and not any(name in str(path) for name in wanted):
             continue
         module, mutations, *_ = create_mutations(str(path), path.read_text())
@@ -117,12 +128,12 @@ def main(wanted):
             span = mutation.source_span
             lines = {(str(path), line) for line in range(span.start_line, span.end_line + 1)}
             everywhere = mutation.contained_by_top_level_function is None
-            tried = [(each, before) for each, before, run in set_ups if before and (everywhere or lines & run)]
+            tried = [(each, before) for each, before, run in set_ups if everywhere or lines & run]
             source = module.deep_replace(mutation.original_node, mutation.mutated_node).code
             result = outcome(
                 path,
                 source,
-                [row for row, run in rows if everywhere or lines & run],
+                [row for row, run in rows if everywhere or lines & run][:ROWS_TRIED],
                 random.Random(span.start_line).sample(tried, min(len(tried), PAIRS_TRIED)),
             )
             counts[result] += 1

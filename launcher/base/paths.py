@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 SYSTEM = "/etc/sbx-claude"
@@ -58,6 +59,12 @@ def shorten(path: str, home: str) -> str:
 
 def is_glob(path: str) -> bool:
     return not GLOB_CHARACTERS.isdisjoint(path)
+
+
+def matches(path: str, pattern: str) -> bool:
+    """Only `**` goes across folders."""
+    is_as_deep = "**" in pattern or path.count("/") == pattern.count("/")
+    return path == pattern or (is_as_deep and is_glob(pattern) and fnmatchcase(path, pattern))
 
 
 def fixed_part(pattern: str) -> str:

@@ -5,7 +5,6 @@ are rendered from it.
 """
 
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from launcher.base import paths
@@ -54,7 +53,7 @@ class Access(NamedTuple):
 
 
 def _names(listed: Entries, path: str) -> bool:
-    return any(path == each.value or (paths.is_glob(each.value) and fnmatchcase(path, each.value)) for each in listed)
+    return any(paths.matches(path, each.value) for each in listed)
 
 
 def _covers(listed: Entries, path: str) -> bool:

@@ -1,7 +1,6 @@
 """Whatever the profile and the home folder, a rendering grants no more than `Access`, and what is checked is written."""
 
 import json
-from fnmatch import fnmatchcase
 from unittest.mock import patch
 
 import pytest
@@ -20,7 +19,8 @@ from launcher.render import claude_settings
 from launcher.routes import scrub
 from launcher.run import session
 from tests.harness.facts import FOLDERS, HOME, PROJECT, USUAL, PaperDisk, gap_ids, planned
-from tests.unit import spoiling, verdicts
+from tests.unit import sandboxes, spoiling, verdicts
+from tests.unit.sandboxes import depth_of, listed
 
 FILES = """.aws/credentials .config/gh/hosts.yml .config/git/ignore .config/mytool/rc .netrc .nvm/versions/node .unlisted
 .cargo/credentials.toml .local/share/keyrings/login notes/todo private/diary data/set Library/Keychains/login""".split()
@@ -60,15 +60,9 @@ def every_file(plan):
     return [path for inside in disk.children.values() for path in inside if disk.real(path) == path]
 
 
-def listed(plan, key):
-    entries = shapes.lookup(json.loads(plan.settings_text), f"sandbox.filesystem.{key}") or ()
-    return [plan.launch.host.disk.real(paths.absolute(entry, HOME, "/")) for entry in entries]
-
-
-def depth_of(patterns, path):
-    """How deep the nearest of them lies that covers the path; -1 if none does."""
-    covering = (each for each in paths.lineage(path) if any(fnmatchcase(each, pattern) for pattern in patterns))
-    return max(map(len, covering), default=-1)
+@pytest.mark.parametrize("row", sandboxes.SANDBOXES)
+def test_a_contained_sandbox_opens_what_its_row_says(row):
+    sandboxes.check(row)
 
 
 @SEEDED

@@ -1,0 +1,97 @@
+"""Set-ups that are `contained`, each with what its written settings must open and close."""
+
+import json
+from typing import NamedTuple
+
+from launcher.base import paths, shapes
+from launcher.model.facts import Project
+from tests.harness.facts import HOME, PROJECT
+from tests.unit.verdicts import plan_of
+
+LIVED_IN = """.aws/credentials .unlisted .config/mytool/rc .config/git/ignore .cargo/credentials.toml .npm/_logs/log
+.claude/projects/talk .local/state/sbx-claude/use.json notes/todo private/diary Library/Keychains/login""".split()
+FILES = [*(f"{HOME}/{name}" for name in LIVED_IN), "/data/dots/config/rc", "/run/user/0/bus"]
+SECRETS = (
+    "~/.ssh/id ~/.aws/credentials ~/.cargo/credentials.toml ~/.claude/projects/talk ~/.local/state/sbx-claude/use.json"
+)
+UNLISTED = "~/.unlisted ~/.config/mytool/rc"
+GIT = f"{PROJECT}/.git"
+SUBFOLDER = Project(f"{PROJECT}/src", PROJECT, GIT, GIT)
+WORKTREE = Project(f"{HOME}/tree", f"{HOME}/tree", f"{GIT}/worktrees/tree", GIT)
+PRIVATE = shapes.nest("sandbox.filesystem.denyRead", ["~/private"])
+MANY = [f"{HOME}/folder-{n}/x" for n in range(60)]
+
+
+class Sandbox(NamedTuple):
+    set_up: dict
+    writable: str = "~/work/app/file"
+    read_only: str = "~/work/other/file ~/.cargo/bin/tool ~/notes/todo /opt/x"
+    hidden: str = f"{SECRETS} {UNLISTED} ~/.npm/_logs/log"
+
+
+def profile(text, **more):
+    return {"profile": text, **more}
+
+
+CLOSED = {"read_only": "~/.cargo/bin/tool /opt/x", "hidden": f"{SECRETS} {UNLISTED} ~/notes/todo ~/work/other/file"}
+SANDBOXES = [
+    *(Sandbox({"base": route, "version": version}) for route in ("foreground", "scrub", "background") for version in ("2.1.314", "2.1.358")),
+    *(Sandbox({"base": route, "files": MANY}) for route in ("foreground", "scrub")),
+    *(Sandbox(profile('home = "closed"', base=route), **CLOSED) for route in ("foreground", "scrub")),
+    Sandbox({"base": "strict"}, read_only="/opt/x", hidden=CLOSED["hidden"] + " ~/.cargo/bin/tool"),
+    Sandbox({"base": "strict", "profile": 'route = "scrub"'}, read_only="/opt/x", hidden=CLOSED["hidden"]),
+    Sandbox({"platform": "macos"}, hidden=f"{SECRETS} {UNLISTED} ~/Library/Keychains/login"),
+    Sandbox(profile('home = "open"'), read_only=f"{UNLISTED} ~/.npm/_logs/log", hidden=SECRETS),
+    Sandbox(profile('home = "open"', base="scrub"), read_only=f"{UNLISTED} ~/.npm/_logs/log", hidden=SECRETS),
+    Sandbox(profile('read = ["~/.config/mytool"]'), read_only="~/.config/mytool/rc", hidden=f"{SECRETS} ~/.unlisted"),
+    Sandbox(profile('settings.sandbox.filesystem.allowWrite = ["~/notes"]'), "~/notes/todo", "~/private/diary"),
+    *(Sandbox({"base": route, "scopes": {"user": PRIVATE}}, hidden=f"{SECRETS} ~/private/diary") for route in ("foreground", "scrub")),
+    Sandbox({"disk": {"links": {f"{HOME}/.mytool": "/data/dots/config"}}}, hidden=f"{SECRETS} /data/dots/config/rc"),
+    Sandbox({"env": {"XDG_CONFIG_HOME": "/data/dots/config"}}, hidden=f"{SECRETS} /data/dots/config/rc"),
+    Sandbox({"side_doors": ("/data/dots",)}, hidden=f"{SECRETS} /data/dots/config/rc"),
+    Sandbox({"project": SUBFOLDER}, read_only=f"{GIT}/config {GIT}/hooks/x {PROJECT}/.claude/settings.json {PROJECT}/.claude/settings.local.json"),
+    Sandbox({"project": WORKTREE}, f"~/tree/file {GIT}/HEAD", f"{GIT}/config {GIT}/hooks/x {PROJECT}/file"),
+]  # fmt: skip
+
+
+def listed(plan, key):
+    entries = shapes.lookup(json.loads(plan.settings_text), f"sandbox.filesystem.{key}") or ()
+    return [plan.launch.host.disk.real(paths.absolute(entry, HOME, "/")) for entry in entries]
+
+
+def depth_of(patterns, path):
+    """How deep the nearest of them lies that covers the path; -1 if none does."""
+    covering = (each for each in paths.lineage(path) if any(paths.matches(each, pattern) for pattern in patterns))
+    return max(map(len, covering), default=-1)
+
+
+def reach(plan, places):
+    """For each path, whether the written settings and the user's own let a command read it, and write it."""
+    writes, denied, reads, hidden = (listed(plan, key) for key in ("allowWrite", "denyWrite", "allowRead", "denyRead"))
+    own = plan.launch.settings.entries("sandbox.filesystem.denyRead")
+    hidden += [paths.expand(path, HOME) for path, layer in own if layer.scope == "user"]
+    return [
+        (depth_of(reads + writes, path) >= depth_of(hidden, path), depth_of(writes, path) >= 0 > depth_of(denied, path))
+        for path in (paths.expand(place, HOME) for place in places)
+    ]
+
+
+def plan_for(set_up):
+    return plan_of({**set_up, "files": [*FILES, *set_up.get("files", ())]})
+
+
+def check(row):
+    plan = plan_for(row.set_up)
+    assert plan.verdict == "contained", plan.findings
+    for places, expected in (
+        (row.writable, (True, True)),
+        (row.read_only, (True, False)),
+        (row.hidden, (False, False)),
+    ):
+        assert dict(zip(places.split(), reach(plan, places.split()), strict=True)) == dict.fromkeys(
+            places.split(), expected
+        )
+    denied = plan.settings["permissions"]["deny"]
+    assert {f"Read(/{HOME}/.ssh)", f"Edit(/{HOME}/.config/sbx-claude)", "Edit(//nonexistent)"} <= set(denied)
+    assert f"Read(/{HOME}/.claude/projects)" not in denied
+    assert {"name": "ANTHROPIC_API_KEY", "mode": "deny"} in plan.settings["sandbox"]["credentials"]["envVars"]
