@@ -9,10 +9,8 @@ from contextlib import suppress
 
 from launcher.base import files, terminal
 from launcher.features import live
-from launcher.features.helpers import failures
 from launcher.host import blocked, jobs
 from launcher.host.blocked import Entry
-from launcher.model.facts import Host
 from launcher.model.launch import EXIT_PIPE, Launch
 from launcher.model.plan import Plan
 from launcher.run import blocked_list, conversations
@@ -125,17 +123,3 @@ def await_hook(plan: Plan) -> Callable[[], None]:
     if plan.says_exit_line:
         threading.Thread(target=at_the_hook, daemon=True).start()
     return once
-
-
-BY_NAME = ""
-
-
-def say(entries: Sequence[Entry], _: str = "") -> None:
-    for line in _lines(entries):
-        terminal.say(line)
-
-
-def say_since(host: Host, began: float) -> None:
-    found = blocked.transcripts(host.config_dir, [conversations.pattern(host.project.cwd)], began)
-    failed = [Entry("helper", *each) for each in failures.of(host.session)]
-    say([*blocked.named_in(blocked.tails(found), began), *failed])

@@ -17,7 +17,7 @@ from launcher.base.errors import Unavailable
 from launcher.claude import arguments
 from launcher.engines import lifecycle
 from launcher.engines.lifecycle import put
-from launcher.host import blocked, global_state, jobs
+from launcher.host import global_state, jobs
 from launcher.model import guest as layout
 from launcher.model.facts import GuestFacts
 from launcher.model.plan import Plan
@@ -166,7 +166,7 @@ def run(plan: Plan) -> int:
         status = place.interact(args.words)
     transcripts = place.tails(conversations.pattern(plan.launch.host.project.cwd))
     resume.remember_guests(plan, transcripts, began)
-    exit_line.say(blocked.named_in((tail for *_, tail in transcripts), began), exit_line.BY_NAME)
+    exit_line.say_after_guest(plan.launch, transcripts, began)
     return status
 
 

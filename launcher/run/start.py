@@ -46,7 +46,7 @@ def start(plan: Plan) -> int:
         return guest.run(plan)
     if plan.start == "attach" or (plan.start == "join" and os.isatty(0) and os.isatty(1)):
         began, status = time.time(), local.run(plan)
-        exit_line.say_since(plan.launch.host, began)
+        exit_line.say_after(plan.launch, began)
         return status
     if plan.start == "detach":
         local.register(plan)
