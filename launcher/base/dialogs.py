@@ -16,6 +16,7 @@ from prompt_toolkit.layout import FormattedTextControl, HSplit, Layout, Window
 from prompt_toolkit.output.vt100 import Vt100_Output
 
 from launcher.base import terminal
+from launcher.base.errors import Refused
 from launcher.base.terminal import printable
 
 T = TypeVar("T")
@@ -115,11 +116,14 @@ def pick(
 
 
 def pick_many(title: str, labels: Sequence[str]) -> list[int]:
-    """The indexes of the ticked labels. None is ticked to begin with."""
+    """The indexes of the ticked labels. None is ticked to begin with. Ctrl-C and Esc end the command."""
     keys, ticked = KeyBindings(), set[int]()
     cursor = _Cursor(labels, keys)
     keys.add(" ")(lambda _: ticked.symmetric_difference_update([cursor.at]))
     keys.add("enter")(lambda event: event.app.exit(result=sorted(ticked)))
     heading = FormattedTextControl([("bold", f"{title}\n(↑↓ move, Space ticks, Enter confirms, Esc cancels)")])
     listing = cursor.window(lambda index: "[x]" if index in ticked else "[ ]")
-    return _run([Window(heading, wrap_lines=True, dont_extend_height=True), listing], keys, list[int]())
+    nothing: list[int] | None = None
+    if (chosen := _run([Window(heading, wrap_lines=True, dont_extend_height=True), listing], keys, nothing)) is None:
+        raise Refused("nothing was granted")
+    return chosen

@@ -10,6 +10,7 @@ from launcher.base.names import PROMISES, ROUTES, SEVERITIES, RouteName, Severit
 from launcher.claude import variables, versions
 from launcher.claude.arguments import ClaudeArgs
 from launcher.claude.settings import MANAGED, Settings
+from launcher.features import live
 from launcher.features.guard import feature as guard
 from launcher.host import jobs, project, scopes
 from launcher.model import findings
@@ -65,9 +66,10 @@ def judge(
 
 def as_launched(record: Record) -> Findings:
     severity: Severity = next((each for each in SEVERITIES if each == record.verdict), "unknown")
-    return tuple(
+    named = (
         Finding("started-open", severity, message, "Start a new session.", opens=PROMISES) for message in record.exits
     )
+    return (*named, *live.gaps(record.folder))
 
 
 def judge_job(launch: Launch, job: jobs.Job) -> Findings:

@@ -74,6 +74,17 @@ def test_links_lead_somewhere():
             assert target.exists() and (not anchor or anchor in anchors), (page, path, anchor)
 
 
+def test_the_auditors_page_names_code_and_tests_that_exist():
+    for row in re.findall(r"(?m)^\|.*::.*", (CHECKOUT / "docs/audit.md").read_text()):
+        *_, code, tests, _ = row.split("|")
+        for folder, cell in (("launcher", code), ("tests", tests)):
+            for file, name in re.findall(r"`([\w./]+)::(\w+)`", cell):
+                assert re.search(rf"(?m)^ *(def |class )?{name}\b", (CHECKOUT / folder / file).read_text()), (
+                    file,
+                    name,
+                )
+
+
 @pytest.mark.parametrize(("name", "page"), [("profile", "profiles"), ("policy", "roll-out")])
 def test_the_schema_is_current_and_takes_what_the_launcher_takes(name, page):
     shipped = json.loads((CHECKOUT / f"profiles/{name}.schema.json").read_text())
