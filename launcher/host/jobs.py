@@ -88,6 +88,15 @@ def named_in(attach: arguments.ClaudeArgs) -> str:
     return next((arg for arg in attach.words[1:] if not arg.startswith("-")), "")
 
 
+def meant_by(word: str, everything: list[Job]) -> list[Job]:
+    """Every session that the argument of `attach` could mean."""
+    if not (word := word.lower()):
+        return []
+    if exact := [job for job in everything if job.id == word]:
+        return exact
+    return [job for job in everything if job.id.startswith(word) or word.startswith(job.id) or word in job.name.lower()]
+
+
 def using(everything: Iterable[Job], settings: str) -> list[Job]:
     return [job for job in everything if job.args.last("--settings") == settings]
 

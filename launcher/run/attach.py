@@ -105,8 +105,11 @@ def attach(argv: Sequence[str], env: Mapping[str, str], quiet: bool = False) -> 
         if status or not keys.endswith(SUSPEND_KEYS):
             break
         os.killpg(0, signal.SIGTSTP)  # `fg` attaches again
-    lines = said.splitlines(keepends=True)
+    if quiet:
+        said = b"".join(line for line in said.splitlines(keepends=True) if STILL_RUNNING not in line)
     with suppress(OSError):
-        sys.stderr.buffer.write(b"".join(line for line in lines if not (quiet and STILL_RUNNING in line)))
+        sys.stderr.buffer.write(said)
         sys.stderr.flush()
-    return status if status >= 0 else 128 - status, not status and bool(re.search(LEFT_ARROW, keys))
+    if status < 0:
+        return 128 - status, False
+    return status, status == 0 and re.search(LEFT_ARROW, keys) is not None

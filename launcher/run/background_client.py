@@ -56,7 +56,8 @@ def _wanted_conversation(call: ClaudeArgs, place: Place, cwd: str) -> str | None
     if not call.has("--resume"):
         return known[0].id if known else None
     matching = [each for each in known if named and each.name == named]
-    if not (matching := matching or [each for each in known if named.lower() in each.title.lower()]):
+    matching = matching or [each for each in known if named.lower() in each.title.lower()]
+    if not matching:
         return None
     from launcher.base import dialogs
 
@@ -70,15 +71,26 @@ def _is_working(job: Job, place: Place) -> bool:
     """In doubt it is, since ending it would lose work."""
     result = place.capture(["agents", "--json"])
     entry = next((entry for entry in jobs.parse_listing(result) if entry.get("id") == job.id), {})
-    return result.status != 0 or (
-        bool(entry.get("pid")) and (job.tasks or entry.get("status") in ("busy", "waiting", "shell"))
-    )
+    if result.status != 0:
+        return True
+    return bool(entry.get("pid")) and (job.tasks or entry.get("status") in ("busy", "waiting", "shell"))
+
+
+def say_if_stopped(job: Job, folder: conversations.ConfigFolder) -> None:
+    """The process that served a session ends when the session stops, and Claude Code restarts only its own."""
+    if any(each.job == job.id for each in folder.running()):
+        return
+    lines = ["this session was stopped, so it reopens without ports, signing or a watch on its settings"]
+    if not job.worktree:
+        lines.append(f"to have them, leave and run: sbx-claude stop {job.id}; sbx-claude --resume {job.conversation}")
+    terminal.say(*lines)
 
 
 def _joined(place: Place, job_id: str) -> str:
     job = _find(place, job_id)
     if not job or not place.may_join(job):
         raise Refused(f"that conversation is still running, and not contained; `sbx-claude attach {job_id}` says why")
+    say_if_stopped(job, place)
     return job_id
 
 
@@ -136,7 +148,8 @@ def _stay(place: Place, job_id: str) -> tuple[int, bool]:
         job = _find(place, job_id)
         working = job is not None and _is_working(job, place)
         if not working and not (job and place.slipped):
-            return status or int(job is not None and job.state == "failed"), False
+            has_failed = job is not None and job.state == "failed"
+            return status or (1 if has_failed else 0), False
         from launcher.base import dialogs
 
         options = {"b": "go back", "k": "keep it running", "s": "stop it"}
@@ -153,6 +166,12 @@ def _worktrees(plan: Plan) -> set[str]:
     return set(project.linked_trees(common)) if common and plan.launch.args.has("--worktree") else set()
 
 
+def _has_transcript(job: Job, place: Place) -> bool:
+    if not conversations.is_id(job.conversation):
+        return False
+    return bool(conversations.parse(place.tails(f"projects/*/{job.conversation}.jsonl")))
+
+
 def _end(plan: Plan, place: Place, job_id: str, worktrees_before: set[str]) -> None:
     job = _find(place, job_id)
     place.capture(["rm", job_id])  # this keeps the conversation, and a worktree that holds work
@@ -167,11 +186,7 @@ def _end(plan: Plan, place: Place, job_id: str, worktrees_before: set[str]) -> N
         for tree in map(shlex.quote, sorted(_worktrees(plan) - worktrees_before)):
             removal = f"remove it with: git worktree unlock {tree}; git worktree remove {tree}"
             terminal.say(f"the new worktree {tree} is kept", removal)
-    if (
-        job
-        and conversations.is_id(job.conversation)
-        and conversations.parse(place.tails(f"projects/*/{job.conversation}.jsonl"))
-    ):
+    if job and _has_transcript(job, place):
         terminal.say(f"resume this session with: {_again(plan)} --resume {job.conversation}")
 
 

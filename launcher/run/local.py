@@ -2,10 +2,10 @@
 
 import os
 import subprocess
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
-from launcher.base import paths, process, terminal
+from launcher.base import paths, process
 from launcher.base.errors import Refused, Unavailable
 from launcher.claude import versions
 from launcher.claude.arguments import ClaudeArgs
@@ -15,7 +15,7 @@ from launcher.model import findings
 from launcher.model.facts import Host
 from launcher.model.plan import Plan
 from launcher.routes import planner
-from launcher.run import background_client, conversations, running, service, session
+from launcher.run import background_client, conversations, running, service, session, tidy
 from launcher.run.attach import attach, ending_on_signals
 from launcher.state import seen
 from launcher.state.session_records import Record
@@ -116,26 +116,29 @@ def register(plan: Plan) -> Record:
     return record
 
 
-def _note_attaching(host: Host, wanted: str) -> None:
+@contextmanager
+def _recorded_as_shown(host: Host, wanted: str) -> Iterator[None]:
     """Record that a terminal shows this session, which keeps --continue away from it."""
-    meant = [job for job in jobs.read_all(host.config_dir) if wanted and job.id.startswith(wanted)]
+    meant = jobs.meant_by(wanted, jobs.read_all(host.config_dir))
     record = running.record_of(meant[0].args, host.folders.state) if len(meant) == 1 else None
     if not record or record.running:
+        yield
         return
-    (job,) = meant
-    if all(each.job != job.id for each in jobs.running(host.config_dir)):
-        terminal.say(
-            "this session was stopped, so it reopens without ports, signing or a watch on its settings",
-            f"to have them, leave it and run: sbx-claude stop {job.id}; sbx-claude --resume {job.conversation}",
-        )
+    background_client.say_if_stopped(meant[0], conversations.OnThisMachine(host.config_dir))
+    record = record._replace(job=meant[0].id, keep=True)
     with suppress(OSError):
-        record._replace(pid=os.getpid(), birth=process.birth(os.getpid()) or "", job=job.id, keep=True).save()
+        record._replace(pid=os.getpid(), birth=process.birth(os.getpid()) or "").save()
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            record.save()
+        tidy.tidy(host.folders.state)  # it may have been removed meanwhile
 
 
 def run(plan: Plan) -> int:
     if plan.start == "join":
-        _note_attaching(plan.launch.host, jobs.named_in(plan.launch.args))
-        with ending_on_signals():
+        with ending_on_signals(), _recorded_as_shown(plan.launch.host, jobs.named_in(plan.launch.args)):
             return attach(plan.argv, plan.environment)[0]
     _confirm_trust(plan)
     return background_client.run(plan, ThisMachine(plan), register(plan))

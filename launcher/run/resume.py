@@ -99,7 +99,8 @@ def as_launched(workspace: Workspace, profile: str | None, user_args: ClaudeArgs
         record = running.record_of(user_args, state)
         if record and record.route == "background":  # Claude Code restarts one with the same file
             return profile, user_args
-        earlier, user_args = record.profile if record else None, user_args.without("--settings")
+        earlier = record.profile if record else None
+        user_args = user_args.without("--settings")
     if profile:
         return profile, user_args
     folder = conversations.OnThisMachine(gather.config_dir(workspace.env, workspace))
@@ -141,8 +142,8 @@ def _to_continue(folder: ConfigFolder, cwd: str, live: dict[str, Live]) -> str |
         return None
     known = [each.id for each in conversations.parse(transcripts)]
     chosen = next((name for name in known if name not in live or live[name].was_left), taken[0])
-    if chosen not in known[:1] and chosen != taken[0]:
-        terminal.say("the latest conversation is open in another session, so this continues the one before it")
+    if chosen in known[1:] and chosen not in live:
+        terminal.say("the latest conversation is open in another session, so this continues an earlier one")
     return chosen
 
 
@@ -155,7 +156,7 @@ def around_live(args: ClaudeArgs, folder: ConfigFolder, host: Host, can_join: bo
     if wanted is None:
         return args, ""
     if wanted not in live:
-        return args if args.has("--resume") else args.replacing(FLAGS, ["--resume", wanted]), ""
+        return args.replacing(FLAGS, ["--resume", wanted]), ""
     session = live[wanted]
     joinable = can_join and not session.is_shown
     if joinable and (session.was_left or args.has("--resume")):
@@ -190,7 +191,7 @@ def _forking_if_live(args: ClaudeArgs, folder: ConfigFolder, host: Host) -> Clau
 
 
 def sparing_live(plan: Plan) -> Plan:
-    """For a launch that becomes Claude Code, which would open a live conversation a second time, or join it unjudged."""
+    """For a launch that becomes Claude Code, which would open a live conversation a second time."""
     launch, host = plan.launch, plan.launch.host
     if plan.start != "replace" or not plan.configured or plan.refusal or not launch.user_args.has(*FLAGS):
         return plan

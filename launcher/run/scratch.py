@@ -65,9 +65,9 @@ def _kill_launch(folder: str) -> None:
             # A process that came after the record only has the same id.
             if launch.running and process.create_time() <= os.path.getmtime(folder) + 1:
                 process.kill()
-                for _ in range(200):
-                    if launch.running:
-                        time.sleep(0.01)
+                deadline = time.monotonic() + 2
+                while launch.running and time.monotonic() < deadline:
+                    time.sleep(0.01)
 
 
 def end(record: Record) -> None:

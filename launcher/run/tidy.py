@@ -9,7 +9,7 @@ from launcher.base import files, process
 from launcher.engines import ending
 from launcher.host import jobs
 from launcher.model.launch import SETTINGS
-from launcher.run import excludes, traces
+from launcher.run import excludes, orphans, traces
 from launcher.state import session_records
 from launcher.state.session_records import Record
 
@@ -33,22 +33,31 @@ def _jobs(record: Record) -> list[jobs.Job]:
     return jobs.using(jobs.read_all(record.config_dir), os.path.join(record.folder, SETTINGS))
 
 
-def _end(record: Record) -> None:
-    """End what a launcher that was killed left running."""
-    if record.scratch:
-        from launcher.run import scratch
-
-        scratch.end(record)
-    elif record.guest and not record.keep:
-        ending.end(record)
-    for job in [] if record.keep else _jobs(record):
+def _end_jobs(record: Record) -> None:
+    env = {**process.own_environment(), **jobs.config_env(record.config_dir)}
+    for job in _jobs(record):
         if record.job in ("", job.id):
-            env = {**process.own_environment(), **jobs.config_env(record.config_dir)}
             process.capture([record.claude, "rm", job.id], env)
             # `rm` only stops a session whose worktree holds work. The user may go back to it, so it is not ended again.
             if any(left.worktree and not left.unfinished for left in _jobs(record)):
                 with suppress(OSError):
                     record._replace(keep=True).save()
+
+
+def _end(record: Record) -> None:
+    """End what a launcher that was killed left running."""
+    if record.keep:
+        return
+    if record.scratch:
+        from launcher.run import scratch  # it needs psutil, which a launch must not wait for
+
+        scratch.end(record)
+    elif record.guest:
+        ending.end(record)
+    elif record.route == "background":
+        _end_jobs(record)
+    else:
+        orphans.end(record)
 
 
 def remove_traces(record: Record, live: list[Record]) -> None:

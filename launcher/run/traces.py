@@ -27,46 +27,56 @@ _WRITABLE = {
 }
 
 
-def candidates(host: Host, scrubbed: bool, in_guest: bool) -> list[str]:
-    """Where a placeholder may appear."""
-    if host.platform != "linux" and not in_guest:
-        return []
-    names = (placeholders.SCRUB_PROJECT if scrubbed else []) + placeholders.SANDBOX_PROJECT
-    places = [(folder, names) for folder in host.project.folders]
-    places += [
-        (folder, placeholders.SANDBOX_GIT) for folder in (host.project.git_dir, host.project.common_dir) if folder
-    ]
-    above = (folder for folder in paths.lineage(host.project.cwd) if folder not in ("/", host.project.cwd))
-    places += [
-        (folder, [".mcp.json"] if folder == host.home else [".mcp.json", ".claude"])
-        for folder in above
-        if (scrubbed and not in_guest) or paths.within(folder, host.project.root)
-    ]
-    found: list[str] = []
-    if scrubbed and not in_guest:
-        search = [each for each in host.env.get("PATH", "").split(os.pathsep) if paths.within(each, host.home)]
-        in_home = [*locations.DEFAULT_WRITABLE, *placeholders.SCRUB_HOME, *placeholders.SCRUB_HOME_MOUNTS]
-        places.append((host.home, [*(os.path.relpath(each, host.home) for each in search), *in_home]))
-        found += placeholders.SCRUB_OTHER
-    found += [f"{folder}/{name}" for folder, inside in places for name in inside]
-    return list(dict.fromkeys(found))
+def _in_project(host: Host, scrubbed: bool) -> list[str]:
+    names = list(placeholders.SANDBOX_PROJECT)
+    if scrubbed:
+        names += placeholders.SCRUB_PROJECT
+    found = [f"{folder}/{name}" for folder in host.project.folders for name in names]
+    git_dirs = filter(None, (host.project.git_dir, host.project.common_dir))
+    return found + [f"{folder}/{name}" for folder in git_dirs for name in placeholders.SANDBOX_GIT]
+
+
+def _above(host: Host, top: str) -> list[str]:
+    """In the folders from the working one's parent up to `top`, which Claude Code reads settings from."""
+    found = []
+    for folder in paths.lineage(host.project.cwd):
+        if folder not in ("/", host.project.cwd) and paths.within(folder, top):
+            found.append(f"{folder}/.mcp.json")
+            if folder != host.home:
+                found.append(f"{folder}/.claude")
+    return found
+
+
+def _outside_project(host: Host) -> list[str]:
+    """Those of the scrub variable."""
+    on_path = [each for each in host.env.get("PATH", "").split(os.pathsep) if paths.within(each, host.home)]
+    in_home = [*locations.DEFAULT_WRITABLE, *placeholders.SCRUB_HOME, *placeholders.SCRUB_HOME_MOUNTS]
+    return [*_above(host, "/"), *on_path, *(f"{host.home}/{name}" for name in in_home), *placeholders.SCRUB_OTHER]
 
 
 def _inside_writable(plan: Plan) -> list[str]:
     """What keeps a protected path from being made: a mount point for it, or for a folder on the way to it."""
-    writable, inner = values(plan.launch.access.writable), plan.innermost.launch
-    protected = [path for path in values(inner.access.protected) if not paths.is_glob(os.path.basename(path))]
+    inner = plan.innermost.launch
+    protected = values(inner.access.protected)
     protected += [f"{grant.path}/.claude" for grant in grants.of(inner) if grant.access == "work"]
     on_the_way = dict.fromkeys(step for path in protected for step in paths.lineage(path))
-    return [path for path in on_the_way if path not in writable and any(paths.within(path, top) for top in writable)]
+    return [
+        path
+        for top in values(plan.launch.access.writable)
+        for path in on_the_way
+        if path != top and paths.within(path, top) and not paths.is_glob(path.removeprefix(top))
+    ]
 
 
 def expected(plan: Plan) -> list[str]:
     """Where a placeholder may appear."""
-    host, in_guest = plan.launch.host, plan.innermost is not plan
+    host, in_guest, scrubbed = plan.launch.host, plan.innermost is not plan, plan.innermost.launch.scrubbed
     if host.platform != "linux" and not in_guest:
         return []
-    return list(dict.fromkeys(candidates(host, plan.innermost.launch.scrubbed, in_guest) + _inside_writable(plan)))
+    found = [*_in_project(host, scrubbed), *_above(host, host.project.root), *_inside_writable(plan)]
+    if scrubbed and not in_guest:
+        found += _outside_project(host)
+    return list(dict.fromkeys(found))
 
 
 def absent(places: list[str], host: Host) -> list[str]:
@@ -97,8 +107,11 @@ def is_real(path: str) -> bool:
         return False
     if stat.S_ISDIR(info.st_mode):
         return bool(files.names(path)) or (name in _NEVER_FOLDERS and not info.st_mode & stat.S_ISVTX)
-    untouched = name in _WRITABLE or not info.st_mode & 0o222
-    return not (stat.S_ISREG(info.st_mode) and (_has_claudes_content(path) if info.st_size else untouched))
+    if not stat.S_ISREG(info.st_mode):
+        return True
+    if info.st_size:
+        return not _has_claudes_content(path)
+    return name not in _WRITABLE and bool(info.st_mode & 0o222)
 
 
 def remove_placeholders(claims: set[str]) -> None:

@@ -98,6 +98,19 @@ def test_a_stray_left_arrow_loses_nothing(real):
     real.wait_until_tidy()
 
 
+def test_closing_the_terminal_at_the_question_ends_it(real):
+    screen = real.session(*BACKGROUND)
+    screen.type("sleep 100", bang=True)
+    screen.until(lambda: real.processes("^sleep 100"))
+    screen.send(LEFT)
+    screen.wait("still working(?s:.*)stop it")
+    screen.child.ptyproc.fileobj.close()
+    real.wait_until_tidy()
+    wait_until(lambda: not real.processes("^sleep 100"))
+    assert real.jobs() == [] and not real.path(".git/config.lock").exists()
+    assert real.sh("git ls-files --others") == ""
+
+
 def test_a_working_session_can_be_stopped(real):
     screen = real.session(*BACKGROUND)
     screen.type("sleep 100", bang=True)
@@ -225,6 +238,27 @@ def test_an_untrusted_folder_is_asked_about(each_build, accept):
         assert screen.status() == 77 and not world.path("~/hook-ran").exists()
 
 
+def test_each_untrusted_added_folder_is_asked_about(real):
+    names = ["trusted", "accepted", "declined"]
+    for name in names:
+        real.write(f"../{name}/file", "")
+    real.trust(f"{HOME}/work/trusted")
+    command = ["sbx-claude", *BACKGROUND, "--add-dir", *(f"../{name}" for name in names)]
+    screen = real.terminal(*command)
+    screen.wait("trust .*/accepted(?s:.*)do not start")
+    screen.send("q")
+    assert screen.status() == 77 and not real.sessions()
+
+    screen = real.terminal(*command)
+    for name, key in (("accepted", "y"), ("declined", "\r")):
+        screen.wait(f"trust .*/{name}(?s:.*)do not start")
+        screen.send(key)
+    screen.at_prompt().bang(f"for name in {' '.join(names)}; do echo new >../$name/file; done; true")
+    assert [real.read(f"../{name}/file") for name in names] == ["new\n", "new\n", ""]
+    assert reached(real, screen.bang) == CONTAINED
+    assert "work/accepted" not in json.dumps(list(json.loads(real.read("~/.claude.json"))["projects"]))
+
+
 @pytest.mark.parametrize("where", ["variable", "managed-key", "managed-env"])
 def test_an_organisations_wrapper_keeps_working(real, where):
     real.write("/srv/wrapper", '#!/bin/sh\nexport WRAPPED=yes\nexec "$@"\n', 0o755)
@@ -248,7 +282,8 @@ def test_the_users_own_bg_is_contained_after_a_restart(real):
     while running := real.processes("^(claude bg-|/.*/claude (daemon|--)|/usr/bin/socat)"):
         real.kill(running)
     real.sh("rm -rf /tmp/*; sbx-claude --version")
-    assert reached(real, real.session("attach", job).bang) == CONTAINED
+    screen = real.session("attach", job)
+    assert reached(real, screen.bang) == CONTAINED and b"reopens without ports" in screen.raw
 
 
 @pytest.mark.parametrize("args", [["agents"], ["--bg", "--exec", "true"], ["remote-control"], ["attach"]])

@@ -1,5 +1,6 @@
-"""After the last scrub session, the project and the home folder are as they were."""
+"""After the last session, the project and the home folder are as they were, and nothing of it runs."""
 
+import json
 import shlex
 
 import pytest
@@ -131,3 +132,49 @@ def test_the_hosts_git_sees_no_placeholder_and_every_real_file(real, route):
     screen.leave()
     real.wait_until_tidy()
     assert real.read(".git/info/exclude") == exclude
+
+
+def test_nothing_stays_in_an_added_folder(real, route):
+    real.repository(f"{HOME}/work/lib")
+    real.write("hook.sh", "#!/bin/sh\necho >>hook-ran\n", 0o755)
+    real.settings(project={"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "./hook.sh"}]}]}})
+    before = real.tree("../lib")
+    refused = real.terminal("sbx-claude", *route, "--add-dir", "../lib", "--no-such-flag")
+    assert refused.status() == 1
+    real.wait_until_tidy()
+    assert real.tree("../lib") == before
+
+    screen = real.session(*route, "--add-dir", "../lib")
+    screen.type("hello")
+    screen.until(real.path("hook-ran").exists)
+    screen.type("sleep 100", bang=True)
+    screen.until(lambda: real.processes("^sleep 100"))
+    assert real.path("../lib/.mcp.json").exists() and real.sh("git -C ../lib status --short") == ""
+    real.kill([json.loads((real.sessions()[0] / "record.json").read_text())["pid"]])
+    real.wait_until_tidy()
+    assert real.tree("../lib") == before
+
+
+@pytest.mark.parametrize("profile", ["foreground", "scrub"])
+@pytest.mark.older("2.1.259-scrub")
+def test_a_kill_leaves_no_process_but_a_daemon_and_other_sessions(each_build, profile):
+    """From a shell, since a terminal that closes would end some of them."""
+    world = each_build
+    world.write("/srv/server", "#!/bin/sh\ntrap '' TERM\nsleep 301 | cat\n", 0o755)
+    world.write("/srv/hook", "#!/bin/sh\nsetsid sleep 400 >/dev/null 2>&1 &\nsleep 302\n", 0o755)
+    other = world.session("--profile", profile)
+    other.bang("true")
+    others = world.processes("socat")
+
+    helpers = {"hooks": {"UserPromptSubmit": [{"hooks": [{"type": "command", "command": "/srv/hook"}]}]}}
+    servers = {"mcpServers": {"mine": {"command": "/srv/server"}}}
+    world.profile("open", f'extends = "{profile}"\n[helpers]\nenclose = "none"')
+    shell = world.shell()
+    flags = ["--settings", json.dumps(helpers), "--mcp-config", json.dumps(servers)]
+    shell.line(shlex.join(["sbx-claude", "--profile", "open", *flags]))
+    shell.at_prompt().type("hello")
+    shell.until(lambda: len(world.processes("^sleep (30.|400)")) == 3 and world.processes("socat") != others)
+    world.kill(world.processes("/claude .*--mcp-config"))
+    wait_until(lambda: len(world.sessions()) == 1)
+    assert not world.processes("^sleep 30|/srv/server|/srv/hook")
+    assert world.processes("socat") == others and world.processes("^sleep 400")
