@@ -24,6 +24,11 @@ def snapshot(world):
     }
 
 
+def launcher_pid(world):
+    (session,) = world.sessions()
+    return json.loads((session / "record.json").read_text())["pid"]
+
+
 @pytest.mark.parametrize("end", ["exit", "kill", "kill-in-a-command"])
 @pytest.mark.older("2.1.259-kill-in-a-command", "2.1.314-kill-in-a-command")
 def test_nothing_is_left(each_build, end):
@@ -57,7 +62,8 @@ def test_from_a_subfolder(real):
 def test_the_last_session_tidies(real):
     before = snapshot(real)
     first = real.session("--profile", "scrub")
-    assert real.explain()["route"] == "scrub"  # its placeholders are not taken for the project's files
+    notes = [finding["id"] for finding in real.explain("--profile", "scrub")["findings"]]
+    assert "scrub-read-only" not in notes  # its placeholders are not taken for the project's files
     second = real.session("--profile", "scrub")
     first.leave()
     wait_until(lambda: len(real.sessions()) == 1)
@@ -102,8 +108,7 @@ def test_a_new_host_name_stops_nothing(real, watcher):
 
     before = snapshot(real)
     screen = real.terminal(*named("at-home", "sbx-claude", "--profile", "scrub"), root=True).at_prompt()
-    (claude,) = real.processes("^/.*/claude --settings")
-    real.sh(f"nsenter --uts --target {claude} hostname at-work", root=True)
+    real.sh(f"nsenter --uts --target {launcher_pid(real)} hostname at-work", root=True)
     real.run(*named("at-work", "sbx-claude", "--version"), root=True)
     assert real.sessions() and real.path("package.json").exists()
     if watcher == "killed":
@@ -150,7 +155,7 @@ def test_nothing_stays_in_an_added_folder(real, route):
     screen.type("sleep 100", bang=True)
     screen.until(lambda: real.processes("^sleep 100"))
     assert real.path("../lib/.mcp.json").exists() and real.sh("git -C ../lib status --short") == ""
-    real.kill([json.loads((real.sessions()[0] / "record.json").read_text())["pid"]])
+    real.kill([launcher_pid(real)])
     real.wait_until_tidy()
     assert real.tree("../lib") == before
 
