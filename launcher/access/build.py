@@ -19,6 +19,7 @@ from launcher.model.launch import Launch
 PACKAGE = os.path.dirname(os.path.dirname(__file__))
 INSTALLED = (PACKAGE, os.path.join(os.path.dirname(PACKAGE), "_sbx_claude.py"))
 RUN_BY_HOST = "the host runs or obeys it"
+TEMPORARY = "the sandbox's temporary folder"
 MADE_FOR_GUEST = "the host runs what is in it"
 
 
@@ -80,7 +81,9 @@ def _protected(launch: Launch) -> Iterator[Entry]:
     added = [each.path for each in grants.of(launch) if each.access == "work" and each.path not in _project(project)]
     for path, row in _run_by_host(project, added):
         if row.from_commands:
-            yield Entry(path, RUN_BY_HOST, is_ours=row.in_subfolders and os.path.dirname(path) in missed)
+            # On macOS a name needs no placeholder, so each is named, but for the folder that a submodule's commit changes.
+            is_named = host.platform == "macos" and row.name != "modules"
+            yield Entry(path, RUN_BY_HOST, is_ours=is_named or (row.in_subfolders and os.path.dirname(path) in missed))
 
 
 def _secrets(places: dict[str, list[str]], reopened: list[str], names: list[str]) -> Access:
@@ -105,18 +108,23 @@ def _workplace(launch: Launch) -> Access:
         for path in (host.folders.config, host.folders.state, host.folders.cache, host.folders.system, *INSTALLED)
     )
     outside = [path for path in own if not paths.within(path, host.project.root) and not host.is_guest]
-    temp = Entry(host.disk.real(host.temp), "the sandbox's temporary folder", is_ours=False)
+    temp = [host.temp, locations.MACOS_SHARED_TEMP] if host.platform == "macos" else [host.temp]
     return Access(
-        writable=(*entries(_project(host.project), "the project"), temp),
+        writable=(
+            *entries(_project(host.project), "the project"),
+            *entries(map(host.disk.real, temp), TEMPORARY, is_ours=False),
+        ),
         protected=tuple(_protected(launch)),
         unedited_by_tools=entries(outside, "it is the launcher's own"),
     )
 
 
 def _job_folders(launch: Launch) -> Access:
-    """A background agent is told to keep its scripts there. On macOS a pattern does not cover what a match holds."""
-    folders = f"{launch.host.config_dir}/jobs/*/tmp"
-    patterns = [folders, f"{folders}/**"] if launch.host.platform == "macos" else [folders]
+    """A background agent is told to keep its scripts there. On macOS a pattern does not cover what a match holds,
+    and the sandbox drops a final `/**`.
+    """
+    folders = f"{launch.host.disk.real(launch.host.config_dir)}/jobs/*/tmp"
+    patterns = [folders, f"{folders}/**/*"] if launch.host.platform == "macos" else [folders]
     return (
         Access(shown=entries(patterns, "a background session's scripts")) if launch.route == "background" else Access()
     )

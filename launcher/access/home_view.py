@@ -143,6 +143,8 @@ class HomeView:
     def _entries(self, folder: str) -> list[str]:
         links, everything = self._disk.links(folder), self._disk.entries(folder) or []
         wanted = [entry for entry in everything if folder not in self._homes or self._is_ordinary(entry)]
+        # The sandbox would take such a name for a pattern, and show the dot entries that it matches.
+        wanted = [entry for entry in wanted if not paths.is_glob(os.path.basename(entry))]
         for link in set(links).intersection(wanted):
             self._link(link)
         return [e for e in wanted if e not in links and e not in self._elsewhere and not self._is_denied(e)]

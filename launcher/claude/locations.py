@@ -13,6 +13,7 @@ INSTALLED_AT = (".local/bin/claude", ".claude/local/claude")
 SCRUB_WRITABLE = ("/home", "/root", "/var", "/opt", "/run", "/mnt")
 # The sandbox leaves these writable by default, relative to the home folder.
 DEFAULT_WRITABLE = (".npm/_logs", ".claude/debug")
+MACOS_SHARED_TEMP = "/tmp/claude"  # writable too, beside the user's own temporary folder
 
 # Credential stores by the name that `reopen` takes, each with its paths under the home folder. A + is a space.
 _STORES = {

@@ -69,7 +69,10 @@ def workspace(cwd: str | None = None, platform: Platform | None = None) -> Works
         raise BadConfig("HOME", "must be set to an absolute path")
     disk = _disk(platform := platform or process.PLATFORM)
     home, cwd = disk.real(home), disk.real(cwd or project.working_directory())
-    return Workspace(env, paths.folders(env, home), project.around(cwd, home), disk, platform)
+    folders = paths.folders(env, home)
+    # Commands start through a script in the state folder, and cannot follow a link that is hidden from them.
+    folders = folders._replace(state=disk.real(folders.state))
+    return Workspace(env, folders, project.around(cwd, home), disk, platform)
 
 
 def find_claude(workspace: Workspace, config: Config, named: str | None = None, wary: bool = False) -> Binary:
@@ -131,7 +134,8 @@ def host(workspace: Workspace, config: Config, user_args: ClaudeArgs, named: str
     unknown = (schema.unknown_keys({"sandbox": layer.data.get("sandbox", {})}) for layer in layers)
     claude = find_claude(workspace, config, named, wary=any(unknown))
     settings = Settings(list(layers), claude.version)
-    temp = settings.variable(variables.TMPDIR, env)[0] or env.get("TMPDIR") or "/tmp"
+    usual_temp = env.get("TMPDIR") if workspace.platform == "linux" else None  # on macOS Claude Code ignores it
+    temp = settings.variable(variables.TMPDIR, env)[0] or usual_temp or "/tmp"
     tables = [(layer.file, layer.data) for layer in layers] + [source[:2] for source in config.profile.sources]
     tables += workspace.disk.once(
         "profiles", lambda: [*surroundings.profile_tables(workspace.folders, workspace.platform)]

@@ -91,6 +91,8 @@ class Fence:
                 self._bring_back(entry)
             elif self._is_closed(real) or self._is_closed(entry):
                 continue  # a path that is both allowed and denied is readable
+            elif paths.is_glob(os.path.basename(entry)):
+                continue  # as a pattern, it would allow what is denied beside it
             elif real == entry:
                 self.allow_read.append(entry)
             else:

@@ -6,6 +6,7 @@ import shlex
 from argparse import Namespace
 from collections.abc import Iterator
 
+from launcher.access import build
 from launcher.base import paths, terminal
 from launcher.base.files import Table
 from launcher.base.names import PLATFORMS
@@ -89,8 +90,9 @@ def _reach(plan: Plan) -> Iterator[str]:
     launch, opened = plan.innermost.launch, findings.opened(plan.findings)
     yield "The agent's commands" if launch.kind == "print" else "Commands at `!`"
     if plan.verdict in ("contained", "partial") and plan.configured:
-        temp, service = launch.host.disk.real(launch.host.temp), f"127.0.0.1:{launch.host.service_port}"
-        writable = [plan.launch.short(path) for path in values(launch.access.writable) if path != temp]
+        service = f"127.0.0.1:{launch.host.service_port}"
+        lasting = (entry for entry in launch.access.writable if entry.why != build.TEMPORARY)
+        writable = map(plan.launch.short, values(lasting))
         domains = [name for name in values(launch.access.domains) if name != service]
         yield f"  can     write in {', '.join(writable)} and temporary folders"
         yield f"  can     reach {', '.join(domains) or 'no host yet'}; `sbx-claude sbx allow` adds to that, as does a yes to Claude Code's question"

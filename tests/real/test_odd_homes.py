@@ -1,0 +1,22 @@
+"""Home folders that the sandbox treats alike on Linux and macOS, so that the real one can be asked."""
+
+import pytest
+
+from tests.harness.world import HOME
+
+
+@pytest.mark.parametrize(("route", "home"), [("foreground", "guarded"), ("scrub", "open")])
+def test_a_file_named_like_a_pattern_opens_nothing_and_a_linked_state_folder_works(real, route, home):
+    real.sh("mkdir -p ~/.local ~/disk/state && rm -rf ~/.local/state && ln -s ~/disk/state ~/.local/state")
+    for name in (".netrc", "notes", "*", "?netrc"):
+        real.write(f"~/{name}", "text\n")
+    real.profile("mine", f'route = "{route}"\nhome = "{home}"')
+    assert real.session("--profile", "mine").bang("grep -ls text ~/.netrc ~/notes || true").split() == [f"{HOME}/notes"]
+
+
+def test_a_macs_temporary_folder_is_not_the_one_that_tmpdir_names(real):
+    def shown(platform):
+        told = real.json("explain", "--platform", platform, env={"TMPDIR": f"{HOME}/.scratch"})
+        return [path for path in told["settings"]["sandbox"]["filesystem"]["allowRead"] if "/.scratch/" in path]
+
+    assert shown("linux") and not shown("macos")
