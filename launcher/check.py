@@ -170,11 +170,19 @@ class Check:
 
     def stores(self) -> Iterator[Opening]:
         disk, shown = self.host.disk, {each.path: each for each in self.shown}
+        patterns = [
+            each.path
+            for each in self.shown
+            if paths.is_glob(each.path) and not paths.within(each.path, self.host.project.root)
+        ]
         for name, place in self._stores():
             if not disk.exists(place) or paths.within(self.host.home, store := disk.real(place)):
                 continue
             nearest = next((each for each in paths.lineage(store) if each in shown or each in self.hidden), None)
             inside = [path for path in shown if paths.within(path, store) and not self._is_public(path)]
+            inside += [
+                pattern for pattern in patterns if any(paths.matches(each, pattern) for each in paths.lineage(store))
+            ]
             if name in self.profile.reopened and not self.host.is_guest:
                 yield Opening("credentials", f"{store} is readable", "reopen")
             elif nearest is None or paths.is_glob(store):  # Claude Code takes `a[1]` for a pattern

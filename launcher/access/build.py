@@ -69,21 +69,29 @@ def _run_by_host(project: Project, more: list[str]) -> Iterator[tuple[str, Prote
         yield from ((f"{git_dir}/{row.name}", row) for row in locations.PROTECTED_IN_GIT)
 
 
+def _needs_naming(launch: Launch, path: str, row: Protected) -> bool:
+    """Claude Code protects these by itself only on Linux, and there reliably only in the start folder."""
+    host, project = launch.host, launch.host.project
+    if row.name == "modules":  # a commit in a submodule changes it
+        return False
+    if host.platform == "macos":
+        return True
+    if project.common_dir and paths.within(path, project.common_dir):  # git would choke on an empty placeholder
+        is_elsewhere = project.cwd != project.root or project.outer_git_dir is not None
+        return is_elsewhere and (row.is_made or host.disk.exists(path))
+    return project.cwd != project.root and path == f"{project.root}/{row.name}"
+
+
 def _protected(launch: Launch) -> Iterator[Entry]:
     host, project = launch.host, launch.host.project
     yield from entries((host.disk.real(f"{host.home}/{path}") for path in locations.DEFAULT_WRITABLE), RUN_BY_HOST)
     config = host.disk.real(host.folders.config)
     if any(paths.within(config, folder) for folder in grants.writable(launch)):
         yield Entry(config, "it holds the profiles and grants")
-    missed = [project.common_dir] if project.outer_git_dir else []
-    if project.cwd != project.root:
-        missed = [project.common_dir, f"{project.root}/.claude"]
     added = [each.path for each in grants.of(launch) if each.access == "work" and each.path not in _project(project)]
     for path, row in _run_by_host(project, added):
         if row.from_commands:
-            # On macOS a name needs no placeholder, so each is named, but for the folder that a submodule's commit changes.
-            is_named = host.platform == "macos" and row.name != "modules"
-            yield Entry(path, RUN_BY_HOST, is_ours=is_named or (row.in_subfolders and os.path.dirname(path) in missed))
+            yield Entry(path, RUN_BY_HOST, is_ours=_needs_naming(launch, path, row))
 
 
 def _secrets(places: dict[str, list[str]], reopened: list[str], names: list[str]) -> Access:

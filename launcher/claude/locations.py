@@ -120,7 +120,6 @@ class Protected(NamedTuple):
     from_commands: bool = True  # Claude Code's sandbox keeps it read-only, and so does the helpers' enclosure
     from_guests: bool = False  # a guest gets it read-only
     is_made: bool = False  # it is made if it is missing, since a guest that could make it could fill it
-    in_subfolders: bool = False  # older releases protect it only in the start folder, so we name it
 
 
 PROTECTED_IN_PROJECT = (
@@ -131,17 +130,15 @@ PROTECTED_IN_PROJECT = (
     *(
         Protected(f".claude/{name}")
         for name in """.cc-writes agents commands hooks launch.json loop.md output-styles routines scheduled_tasks.json
-        skills workflows""".split()
+        settings.json settings.local.json skills workflows""".split()
     ),
-    Protected(".claude/settings.json", in_subfolders=True),
-    Protected(".claude/settings.local.json", in_subfolders=True),
     Protected(".claude", from_commands=False, from_guests=True, is_made=True),
     Protected(".mcp.json", from_guests=True),
     Protected(".envrc", from_commands=False, from_guests=True),
     Protected(".sbx-claude.toml", from_commands=False, from_guests=True),
 )
 PROTECTED_IN_GIT = (
-    Protected("hooks", from_guests=True, is_made=True, in_subfolders=True),
-    Protected("config", from_guests=True, in_subfolders=True),
+    Protected("hooks", from_guests=True, is_made=True),
+    Protected("config", from_guests=True),
     *map(Protected, "config.worktree commondir gitdir modules remotes branches".split()),
 )

@@ -75,6 +75,19 @@ def test_blocking_profiles_hide_the_rest_of_home(real, name):
     assert name == "strict" or "auto mode on" in screen.text
 
 
+def test_a_subfolder_has_the_protections_of_the_top(each_build):
+    world = each_build
+    world.sh("mkdir src .vscode")
+    screen = world.session(cwd=f"{PROJECT}/src")
+    planted = ".vscode/tasks.json .bashrc .mcp.json .claude/hooks/x .git/config .git/hooks/pre-commit"
+    screen.bang(
+        f"cd ..; for name in {planted}; do (mkdir -p $(dirname $name); echo planted >>$name) 2>/dev/null; done; true"
+    )
+    screen.bang("echo x >new && git add -A .. && git commit -qm new")
+    assert [name for name, content in world.tree(PROJECT).items() if content and b"planted" in content] == []
+    assert world.sh("git show --name-only --format=") == "src/new\n"
+
+
 def test_a_mode_is_kept(real):
     real.settings(user={"skipDangerousModePermissionPrompt": True})
     screen = real.session("--dangerously-skip-permissions")

@@ -66,7 +66,10 @@ CASES = [
         (adding("sandbox.filesystem.allowWrite", [path]), {})
         for path in (HOME, "/", "/opt", f"{HOME}/work/other", "~/*")
     ),
-    *((adding("sandbox.filesystem.allowRead", [f"{HOME}/{path}"]), {}) for path in ("", ".config", ".ssh/id")),
+    *(
+        (adding("sandbox.filesystem.allowRead", [f"{HOME}/{path}"]), {})
+        for path in ("", ".config", ".ssh/id", "*", "?ssh")
+    ),
     (adding("permissions.additionalDirectories", [f"{HOME}/work"]), {}),
     (adding("permissions.allow", ["Edit(~/work/**)"]), {}),
     (adding("permissions.allow", ["WebFetch(domain:example.com)"]), {}),
