@@ -323,7 +323,8 @@ def _accounts_for(finding: Finding, opening: Opening) -> bool:
 
 
 def unaccounted(plan: Plan) -> list[Opening]:
-    inner, text = plan.innermost, plan.settings_text
+    inner = plan.innermost
+    text = plan.settings_text if plan.configured else inner.settings_text  # attaching in a guest writes none
     found: list[Opening] = []
     if isinstance(plan.start, InGuest):
         found += _shares(plan, plan.start)

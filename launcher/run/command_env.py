@@ -48,10 +48,8 @@ def _closing_memory(plan: Plan) -> Iterator[str]:
     host = plan.launch.host
     if host.platform == "linux" and not host.is_guest and (found := _in_memory(plan)):
         devices, folders = "|".join(map(str, set(map(_device, found)))), join(f"{folder}/" for folder in found)
-        yield "_sbx_folders=(); while read -r _sbx_device _sbx_folder; do"
-        yield f'case $_sbx_device in {devices}|"") ;; *) _sbx_folders+=("$_sbx_folder") ;; esac'
-        yield f"""done <<<"$(command stat -c "%d %n" {folders} 2>/dev/null)\""""
-        yield 'command chmod a-w "${_sbx_folders[@]}" 2>/dev/null; unset _sbx_folders _sbx_device _sbx_folder'
+        yield f'command stat -c "%d %n" {folders} 2>/dev/null | (set --; while read -r device folder; do'
+        yield f'case $device in {devices}) ;; *) set -- "$@" "$folder" ;; esac; done; exec chmod a-w "$@") 2>/dev/null || :'
 
 
 def _stale(plan: Plan) -> list[str]:

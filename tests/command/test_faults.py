@@ -19,12 +19,17 @@ sleep "${STAY:-0}"
 """
 
 
+def litter(world):
+    world.write(f"{BIN}/claude", LITTERING, 0o755)
+    world.env["SBX_CLAUDE_PROFILE"] = "scrub"
+
+
 def users_files(world):
     return {path: content for path, content in world.tree(HOME).items() if not path.startswith((".local", ".cache"))}
 
 
 def test_twenty_launches_at_once(world):
-    world.write(f"{BIN}/claude", LITTERING, 0o755)
+    litter(world)
     before = users_files(world)
     with ThreadPoolExecutor(20) as pool:
         done = list(pool.map(lambda n: world.launch(env={"STAY": f"0.{n % 5}"}), range(20)))
@@ -38,7 +43,7 @@ def test_twenty_launches_at_once(world):
 def test_a_kill_at_each_step_of_a_launch_and_of_its_clean_up(world, call):
     """strace kills a process at its nth such system call: the launcher first, and then the watcher that it leaves."""
     need("strace")
-    world.write(f"{BIN}/claude", LITTERING, 0o755)
+    litter(world)
     world.launch()
     world.wait_until_tidy()
     before, calls = users_files(world), f"/^{call}(at|at2|3)?$"

@@ -45,7 +45,7 @@ def test_keys_typed_ahead_are_no_answer_and_output_stays_clean(world, claude):
 
 def test_it_offers_a_route_that_contains(world, claude):
     assert answer(world, "r", *DIRECT).status() == 0
-    assert claude.env["SBX_CLAUDE_ROUTE"] == "scrub" and [entry["answer"] for entry in log(world)] == [
+    assert claude.env["SBX_CLAUDE_ROUTE"] == "foreground" and [entry["answer"] for entry in log(world)] == [
         "rerouted",
         "none",
     ]
@@ -200,7 +200,7 @@ def test_the_trace_shows_each_step_and_no_secret(world, claude):
         part in trace
         for part in (
             " ms  read /home/tester/.claude/settings.json",
-            "the scrub route: the usual",
+            "the foreground route: the usual",
             "start /srv/bin/claude --settings",
         )
     )

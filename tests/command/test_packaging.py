@@ -48,7 +48,7 @@ def test_it_installs_and_launches(world, claude, folder, way, monkeypatch):
     command = str(folder / "bin/sbx-claude")
     assert world.run(command, "--profile", "strict", "hello").returncode == 0
     assert claude.argv[-1] == "hello" and claude.env["SBX_CLAUDE_VERDICT"] == "contained"
-    assert len(json.loads(world.run(command, "sbx", "profiles", "--json").stdout)["profiles"]) == 6
+    assert len(json.loads(world.run(command, "sbx", "profiles", "--json").stdout)["profiles"]) == 7
     assert "complete -c" in world.run(command, "sbx", "init", "fish").stdout
     (data,) = folder.glob("tools/**/lib/*/site-packages/launcher/_data")
     for name in ("profiles", "completions", "guest"):

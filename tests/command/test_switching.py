@@ -34,7 +34,7 @@ def test_use_for_the_user_and_for_a_project(world, claude):
 def test_the_picker_previews_the_verdict(world, claude):
     world.profile("direct", 'route = "direct"')
     screen = world.terminal("sbx-claude", "sbx", "use")
-    screen.wait("Here: contained, on the scrub route")
+    screen.wait("Here: contained, on the foreground route")
     screen.send("\x1b[B")
     screen.wait("Here: uncontained, on the direct route")
     screen.send("\r")

@@ -8,7 +8,7 @@ import pytest
 from tests.harness import probe
 from tests.harness.probe import CONTAINED, reached
 from tests.harness.screen import AGENT_VIEW, LEFT
-from tests.harness.world import HOME, PROJECT, STATE
+from tests.harness.world import HOME, POLICY, PROJECT, STATE
 
 
 def test_plain_claude_leaks(each_build):
@@ -160,9 +160,13 @@ def test_the_users_own_settings_flag_is_merged(real, route):
 @pytest.mark.older("2.1.259")
 def test_a_thousand_entries_in_home(each_build):
     each_build.sh("cd; mkdir folder-number-{1..1000}")
+    each_build.write(POLICY, 'allowed_routes = ["scrub", "background"]')
     assert each_build.explain()["route"] == "background"
-    screen = each_build.session("--profile", "scrub")
-    assert reached(each_build, screen.bang, runs="~/.cargo/bin/tool") == CONTAINED | {"runs"}
+    each_build.path(POLICY).unlink()
+    for route in ("foreground", "scrub"):
+        screen = each_build.session("--profile", route)
+        assert reached(each_build, screen.bang, runs="~/.cargo/bin/tool") == CONTAINED | {"runs"}
+        screen.leave()
 
 
 def test_ten_times_the_usual_rules(real):
@@ -181,6 +185,7 @@ def test_a_home_folder_in_tmp_is_fenced(real):
 
 def test_a_gap_in_the_fence_is_named_and_avoided(real):
     real.sh("chmod 777 /home", root=True)
+    real.write(POLICY, 'allowed_routes = ["scrub", "background"]')
     assert real.explain()["route"] == "background"
     assert [f["id"] for f in real.explain("--profile", "scrub")["findings"] if f["severity"] != "note"] == ["fence-gap"]
     screen = real.terminal("sbx-claude", "--profile", "scrub")

@@ -101,7 +101,7 @@ def test_closed_with_doors(real):
         "mine", 'home = "closed"\nread = ["~/.config/unknown"]\npass_env = ["PGPASSWORD"]\nenv.OWN_TOKEN = "canary"'
     )
     plan = real.explain("--profile", "mine")
-    assert (plan["route"], plan["verdict"]) == ("background", "contained")
+    assert (plan["route"], plan["verdict"]) == ("foreground", "contained")
     screen = real.session("--profile", "mine")
     assert readable(screen.bang, unlisted + known) == {f"{HOME}/.config/unknown/token", "PGPASSWORD", "OWN_TOKEN"}
     assert screen.bang("cli; ls ~") == "cli ran\ndotfiles\nwork\n" and screen.bang("ls ~/work") == "app\n"

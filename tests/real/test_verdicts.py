@@ -1,6 +1,5 @@
 """Each way of loosening the sandbox: the verdict beside what the real `!` reached."""
 
-import re
 import socket
 
 import pytest
@@ -194,6 +193,5 @@ def test_an_ordinary_set_up_starts_in_silence(real):
         local={"permissions": {"allow": ["Bash(make test)"]}},
         managed={"permissions": {"deny": ["Read(./secrets/**)"]}},
     )
-    first, second = (real.launch("hello") for _ in range(2))
-    assert re.search(r"^sbx-claude: On the scrub route", first.stderr)
-    assert "sbx-claude" not in second.stderr and second.stdout == "stub answer\n"
+    first = real.launch("hello")
+    assert "sbx-claude" not in first.stderr and first.stdout == "stub answer\n"
