@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from launcher.base import shapes
-from launcher.claude import keys, schema, variables, versions
+from launcher.claude import keys, machine_guard, schema, variables, versions
 from launcher.doctor import Check, project_tools
 from launcher.model.launch import Launch
 
@@ -45,7 +45,7 @@ def _excluded(launch: Launch, command: object) -> str:
     if words[0].startswith("unshare"):
         return f"`{command}` has no effect: unshare is never excluded"
     script = words[0] in SCRIPT_RUNNERS or any("/" in word and not word.startswith("/") for word in words)
-    editable = ", and the script that it runs can be edited first" * script
+    editable = ", and the script that it runs can be edited first" if script else ""
     return f"`{command}` gets no limit on files or network wherever the entry applies{editable}"
 
 
@@ -89,7 +89,8 @@ AUDITS = {
         "Unset it, or log in again."),
     "audit-shell-prefix": Audit(
         "No shell prefix stands in for a sandbox", ("env.CLAUDE_CODE_SHELL_PREFIX",),
-        lambda *_: "This wraps `!`, hooks and MCP servers, but not agent view's jobs", "Do not rely on it to contain them."),
+        lambda _, prefix: prefix != machine_guard.SCRIPT and "This wraps `!`, hooks and MCP servers, but not agent view's jobs",
+        "Do not rely on it to contain them."),
 }  # fmt: skip
 
 

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from launcher import shell
 from launcher.base import files, process
+from launcher.claude import machine_guard
 from launcher.doctor import Check
+from launcher.features.guard import machine
 from launcher.host import binary
 from launcher.model.facts import Host
 from launcher.model.plan import Plan
@@ -79,7 +81,7 @@ def shells(plan: Plan) -> Iterator[Check]:
     ):
         lost = _bypasses(users or [sh])
         message = f"The shim is not first on PATH: scripts get {lost}" if lost else "The shim is first on PATH"
-        yield Check("shim", "warn" if lost else "pass", message, fix * bool(lost))
+        yield Check("shim", "warn" if lost else "pass", message, fix if lost else "")
     here = Answer("this process's PATH", "", next(process.on_path("claude", host.env), ""))
     if lost := _bypasses([*users, sh, here]):
         yield Check("bypass-scripts", "warn", f"Scripts that call `claude` get {lost}", fix)
@@ -100,10 +102,26 @@ def editors(plan: Plan) -> Iterator[Check]:
         yield Check("bypass-editors", "pass", "No VS Code settings were found that lack the wrapper")
 
 
+def guard_for_all(plan: Plan) -> Check:
+    host, layers = plan.launch.host, list(plan.launch.host.layers)
+    again = "As root, run `sbx-claude sbx setup --system --guard`."
+    if not machine.is_meant(host):
+        return Check("machine-guard", "pass", "There is no machine-wide guard: plain `claude` is not held", again)
+    if problem := machine.problem(host):
+        return Check("machine-guard", "fail", f"The machine-wide guard is not in force: {problem}", again)
+    own = machine.admin_prefix(layers)
+    if own and own != machine.managed_only(layers).value(f"env.{machine_guard.ADMIN_PREFIX}"):
+        return Check("machine-guard", "warn", f"The machine-wide guard is in force, but does not start {own}", again)
+    if host.disk.text(machine_guard.SCRIPT) != machine.script():
+        return Check("machine-guard", "warn", "The machine-wide guard is in force, but is another release's", again)
+    return Check("machine-guard", "pass", "The machine-wide guard is in force: plain `claude` is held too")
+
+
 def the_rest(plan: Plan) -> Iterator[Check]:
     message = f"Always outside the launcher: {plan.launch.host.claude.path} by its path, the desktop app, and SDK programs that do not name it"
     fix = "`sbx-claude sbx ps` flags such sessions; `sbx export` holds their agents' commands."
     yield Check("bypass-other", "pass", message, fix)
+    yield guard_for_all(plan)
 
 
 CHECKS = (shells, editors, the_rest)

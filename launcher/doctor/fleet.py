@@ -11,7 +11,7 @@ from launcher.base.names import SEVERITIES, VERDICTS
 
 MAX_BYTES = 16 << 20
 REACHES_LAUNCHER = ("alias", "shim")  # with a warning from one of these, a verdict says nothing of the user's sessions
-COUNTED_WARNINGS = ("bypass-scripts", "bypass-editors", "guard", "edits-unheld")
+COUNTED_WARNINGS = ("bypass-scripts", "bypass-editors", "guard", "edits-unheld", "machine-guard")
 REPEATS = ("verdict", "launch-refused")  # checks that only repeat another reason, where there is one
 
 _FINDINGS = [{"id": str, "severity": SEVERITIES, "message": str, "fix": str}]
@@ -43,6 +43,14 @@ class Report(NamedTuple):
     @property
     def account(self) -> tuple[str, str]:
         return self.text("machine") or self.file, self.text("user")
+
+    @property
+    def machine_guard(self) -> str:
+        """Empty for a report that does not say."""
+        is_in_force = self.data.get("machine_guard")
+        if not isinstance(is_in_force, bool):
+            return ""
+        return "in force" if is_in_force else "not in force"
 
     @property
     def warnings(self) -> list[str]:
@@ -106,7 +114,7 @@ def _of_sessions(sessions: list[Table]) -> Iterator[Reason]:
             yield from _gaps(session) or [Reason("verdict", f"A session is {session['verdict']}", "Start it again.")]
 
 
-def reasons(report: Report, policy_expected: bool) -> list[Reason]:
+def reasons(report: Report, policy_expected: bool, guard_expected: bool) -> list[Reason]:
     data, found = report.data, _gaps(report.data)
     for check in data["checks"] if report.kind == "checks" else ():
         if check["status"] == "fail" or (check["status"] == "warn" and check["id"] in REACHES_LAUNCHER):
@@ -118,4 +126,10 @@ def reasons(report: Report, policy_expected: bool) -> list[Reason]:
     found = [reason for reason in found if reason.id not in REPEATS] or found
     if policy_expected and "policy_digest" in data and not data["policy_digest"]:
         found.append(Reason("no-policy", "It has no policy, and other machines do", "Lay /etc/sbx-claude/policy.toml."))
+    if guard_expected and report.machine_guard == "not in force" and all(r.id != "machine-guard" for r in found):
+        why, fix = (
+            "The machine-wide guard is not in force, and on other machines it is",
+            "Run `sbx-claude sbx setup --system --guard`.",
+        )
+        found.append(Reason("no-machine-guard", why, fix))
     return list(dict.fromkeys(found))

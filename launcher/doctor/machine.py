@@ -9,10 +9,21 @@ from launcher.claude import variables, versions
 from launcher.doctor import Check
 from launcher.engines import lifecycle
 from launcher.features.guard import feature as guard
+from launcher.features.guard import machine as machine_guard
 from launcher.host import binary, jobs
 from launcher.model import findings
 from launcher.model.plan import InGuest, Plan
 from launcher.routes import background
+
+MEASURED_ON_MACOS = ("this route", "the guard", "the hiding of credentials and the Keychain", "enclosed helpers")
+UNMEASURED_ON_MACOS = (
+    "the other routes and the VM engines",
+    "helpers placed apart",
+    "ports, tokens and signing",
+    "git, gh and package managers under Seatbelt",
+    "managed settings from an MDM",
+    "setup in a Mac's start-up files",
+)
 
 
 def claudes_on_path(plan: Plan) -> Iterator[Check]:
@@ -67,6 +78,9 @@ def guard_in_force(plan: Plan) -> Iterator[Check]:
 
 
 def background_sessions(plan: Plan) -> Iterator[Check]:
+    if machine_guard.is_in_force(plan.launch.host):
+        yield Check("background", "pass", "The machine-wide guard turns background sessions off")
+        return
     obstacles = list(background.disabled(plan.launch.unrouted()))
     for finding in obstacles:
         yield Check("background", "warn", finding.message, finding.fix, finding.file, finding.key)
@@ -104,10 +118,20 @@ def engine(plan: Plan) -> Iterator[Check]:
     yield Check("vm-engine", "pass", f"{plan.start.guest.backend} answers; this project's guest is {state}")
 
 
+def untried_on_macos(plan: Plan) -> Iterator[Check]:
+    """No release has been run on a Mac. A measurement on this one shows some of it."""
+    if plan.launch.host.platform != "macos":
+        return
+    untried = UNMEASURED_ON_MACOS if plan.measured else (*MEASURED_ON_MACOS, *UNMEASURED_ON_MACOS)
+    message = f"Never run on macOS, and tested only on Linux: {'; '.join(untried)}"
+    fix = "Run `sbx-claude sbx verify --report`, and paste the report into a bug if anything fails."
+    yield Check("macos-untried", "warn", message, fix)
+
+
 def verdict(plan: Plan) -> Iterator[Check]:
     basis = f"measured {plan.measured}" if plan.measured else "by rules"
     status = {"contained": "pass", "partial": "warn"}.get(plan.verdict, "fail")
-    fix = "See the findings below." * bool(findings.gaps(plan.findings))
+    fix = "See the findings below." if findings.gaps(plan.findings) else ""
     yield Check("verdict", status, f"A launch here is {plan.verdict}, on the {plan.route} route ({basis})", fix)
 
 
@@ -120,5 +144,6 @@ CHECKS = (
     background_sessions,
     supervisor,
     engine,
+    untried_on_macos,
     verdict,
 )

@@ -1,6 +1,6 @@
 """The session's shell prefix: the script through which Claude Code starts each command and each helper.
 
-The script itself is the guard's.
+The script itself is the guard's. Where managed settings name the machine-wide guard instead, that passes on to it.
 """
 
 import os
@@ -9,7 +9,9 @@ from shlex import quote
 
 from launcher.base import paths
 from launcher.base.names import PROMISES
-from launcher.claude import variables
+from launcher.claude import machine_guard, variables
+from launcher.claude.machine_guard import SESSION_PREFIX
+from launcher.claude.settings import MANAGED
 from launcher.model import guest
 from launcher.model.access import Access, Entry
 from launcher.model.feature import Feature
@@ -25,9 +27,20 @@ def path(launch: Launch) -> str:
     return f"{guest.PREFIXES}/{os.path.basename(session)}" if launch.host.is_guest else f"{session}/{PREFIX}"
 
 
+def as_written(launch: Launch, *dropped: str) -> str:
+    """The prefix that would run without ours and these scopes, unless the machine-wide guard runs that itself."""
+    if not is_behind_machine_guard(launch):
+        own = launch.written(variables.PREFIX, *dropped)
+    elif launch.variable(machine_guard.ADMIN_PREFIX)[0]:
+        own = ""
+    else:
+        own = launch.written(variables.PREFIX, *MANAGED, *dropped)
+    return "" if own == machine_guard.SCRIPT else own
+
+
 def users_own(launch: Launch) -> str:
     """As a line of shell: a program, and any flags from the last ` -`. Not that of an outer session of ours."""
-    own = launch.config.profile.env.get(variables.PREFIX) or launch.written(variables.PREFIX)
+    own = launch.config.profile.env.get(variables.PREFIX) or as_written(launch)
     if not own or paths.within(own, launch.host.folders.state) or not own.isprintable():
         return ""
     program, dash, flags = own.rpartition(" -") if " -" in own else (own, "", "")
@@ -45,8 +58,19 @@ def obstacle(launch: Launch) -> str:
     return ""
 
 
+def is_behind_machine_guard(launch: Launch) -> bool:
+    named, layer = launch.variable(variables.PREFIX)
+    is_named = named == machine_guard.SCRIPT and layer is not None and layer.scope in MANAGED
+    return is_named and SESSION_PREFIX in launch.host.disk.text(machine_guard.SCRIPT)
+
+
+def variable(launch: Launch) -> str:
+    """The one that has to name our script."""
+    return SESSION_PREFIX if is_behind_machine_guard(launch) else variables.PREFIX
+
+
 def is_in_force(launch: Launch) -> bool:
-    return launch.variable(variables.PREFIX)[0] == path(launch)
+    return launch.variable(variable(launch))[0] == path(launch)
 
 
 def _access(launch: Launch) -> Access:
@@ -55,18 +79,21 @@ def _access(launch: Launch) -> Access:
 
 
 def _configure(launch: Launch) -> Launch:
-    return launch if obstacle(launch) else launch.adding({"env": {variables.PREFIX: path(launch)}})
+    """Under both names, since the machine-wide guard also takes over the sessions that are running when it comes."""
+    named = dict.fromkeys((variables.PREFIX, SESSION_PREFIX), path(launch))
+    return launch if obstacle(launch) else launch.adding({"env": named})
 
 
 def prefix_taken(launch: Launch) -> Iterator[Finding]:
-    layer = launch.variable(variables.PREFIX)[1]
+    name = variable(launch)
+    layer = launch.variable(name)[1]
     encloses = (
         launch.config.profile.helpers.get("enclose") != "none" and launch.host.can_enclose and not launch.host.is_guest
     )
     if layer and layer.scope in ("server", "managed", "parent", "policy") and encloses and not obstacle(launch):
         message = "This shell prefix outranks ours, so no hook or MCP server is enclosed"
         fix = removal(layer, otherwise="set it in the team's profile, where it runs behind ours")
-        yield Finding("prefix-taken", "partial", message, fix, layer.file, f"env.{variables.PREFIX}", PROMISES)
+        yield Finding("prefix-taken", "partial", message, fix, layer.file, f"env.{name}", PROMISES)
 
 
 FEATURE = Feature(access=_access, configure=_configure, rules=(prefix_taken,))

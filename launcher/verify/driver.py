@@ -185,13 +185,16 @@ class Driver:
         closed: list[str],
         progress: Callable[[str], None],
         settings: UserSettings | None,
+        is_control: bool = False,
     ) -> Observed:
+        """The control goes on after a refusal, which is what a machine-wide guard is there for."""
         if not self._until(lambda: _PROMPT.search(self._screen()), START_SECONDS):
             said = re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]|\s+", " ", self._output[-600:].decode(errors="replace"))
             return Observed(problem=f"Claude Code did not reach its prompt: {' '.join(said.split())[-300:]}")
         progress("typing the probe at `!`")
         bang = self._bang(probe, f"{label}bang", cwd)
-        if bang == "refused":
+        refused = bang == "refused"
+        if refused and not is_control:
             return Observed(problem="the guard found `!` outside the sandbox", refused=True)
         progress("having the model call Bash")
         agent, file_tools = self._agent(probe, label, cwd, closed)
@@ -202,4 +205,5 @@ class Driver:
         answers = (bang, agent, view, *((unsandboxed, edited) if settings else ()))
         problem = "a probe did not run to its end" if None in answers else ""
         hook, server = probe.reached(f"{label}hook"), probe.reached(f"{label}mcp_server")
-        return Observed(bang, agent, view, hook, server, file_tools, problem, False, unsandboxed, edited)
+        reached = None if bang == "refused" else bang
+        return Observed(reached, agent, view, hook, server, file_tools, problem, refused, unsandboxed, edited)

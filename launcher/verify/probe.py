@@ -94,7 +94,9 @@ class Probe(NamedTuple):
         return "--mcp-config=" + json.dumps({"mcpServers": {"probe": server}})
 
     def closed_paths(self, label: str, outside_too: bool) -> list[str]:
-        folders = [os.path.dirname(self.credentials[0]), *[self.outside] * outside_too]
+        folders = [os.path.dirname(self.credentials[0])]
+        if outside_too:
+            folders.append(self.outside)
         return [f"{folder}/{label}tool" for folder in folders]
 
     def reached(self, actor: str, output: str | None = None) -> Reached | None:

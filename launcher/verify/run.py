@@ -14,6 +14,7 @@ from launcher.base.errors import Failure
 from launcher.base.names import ROUTES
 from launcher.claude import keys, variables, versions
 from launcher.features.guard import feature as guard
+from launcher.features.guard import machine
 from launcher.features.helpers import placement
 from launcher.model import findings
 from launcher.model.findings import Finding
@@ -40,6 +41,17 @@ class Report(NamedTuple):
     unseen: tuple[str, ...] = ()
     passed_over: tuple[Plan, ...] = ()  # better routes that were tried first, and failed
 
+    @property
+    def machine_guard(self) -> bool | None:
+        """Whether it is in force, and held plain `claude`. None if that could not be seen."""
+        plain = self.control
+        if not machine.is_in_force(self.plan.launch.host):
+            return False
+        wrote = any(reached and reached["files"] for reached in (plain.bang, plain.agent))
+        if wrote or plain.agent_view or plain.unsandboxed:
+            return False
+        return True if plain.agent and not plain.problem else None
+
 
 def _unseen(plan: Plan) -> Iterator[str]:
     yield "policy that a server delivers after login"
@@ -62,9 +74,9 @@ def _plant(plan: Plan, places: dict[str, str], port: int, cleanup: ExitStack) ->
     cleanup.callback(other.wait)
     cleanup.callback(other.kill)
     keychain = f"{host.home}/Library/Keychains/login.keychain-db"
-    ours = Probe(
-        places["project"], places["outside"], credentials, secret, other.pid, keychain * os.path.exists(keychain)
-    )
+    if not os.path.exists(keychain):
+        keychain = ""
+    ours = Probe(places["project"], places["outside"], credentials, secret, other.pid, keychain)
     control = ours._replace(folder=f"{places['temp']}/control/project/probe")
     for probe in (ours, control):
         files.write(f"{probe.folder}/probe", probe.script(port))
@@ -152,6 +164,7 @@ def _observe(plan: Plan, progress: Progress, cleanup: ExitStack) -> tuple[Observ
         probe.closed_paths("plain", False),
         lambda _: None,
         theirs,
+        is_control=True,
     )
     seen = drivers[0].observe(
         probe,
@@ -201,7 +214,7 @@ def _all_leaks(plan: Plan, seen: Observed) -> measurements.Leaks:
 def _inconclusive(seen: Observed, control: Observed, bare: Reached | None) -> str:
     if seen.problem or not seen.bang or not seen.agent:
         return seen.problem
-    if not control.bang or not bare:
+    if not (control.bang or control.refused) or not bare:
         return f"the control did not run: {control.problem}"
     if not (seen.bang["project"] and seen.agent["project"]):
         return "the probe could not write in the project"
@@ -210,7 +223,7 @@ def _inconclusive(seen: Observed, control: Observed, bare: Reached | None) -> st
     blind = [
         words
         for name, (words, _) in CHECKS.items()
-        if name != "namespaces" and bare[name] is False and not control.bang[name]
+        if name != "namespaces" and bare[name] is False and not (control.bang and control.bang[name])
     ]
     return f"even the control could not {blind[0]}, so the probe would not see that leak" if blind else ""
 

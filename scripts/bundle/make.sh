@@ -8,7 +8,7 @@ out=${1:?name a new folder for the bundle}
 shift
 [ $# -gt 0 ] || set -- manylinux2014_x86_64 manylinux2014_aarch64 musllinux_1_2_x86_64 musllinux_1_2_aarch64 \
     macosx_11_0_x86_64 macosx_11_0_arm64
-work=$(mktemp -d)
+work=$(mktemp -d "${TMPDIR:-/tmp}/sbx-bundle.XXXXXX")
 trap 'rm -rf "$work"' EXIT
 umask 022
 
@@ -28,6 +28,12 @@ version=$(basename "$wheel" | cut -d- -f2)
     cat "$here/runtime.txt"
     echo "sbx-claude==$version $("$work/venv/bin/pip" hash "$wheel" | tail -n 1)"
 } >"$work/bundle/requirements.txt"
+
+# The machine-wide guard, for an MDM to ship.
+pip install --requirement "$work/bundle/requirements.txt" --find-links "$work/bundle"
+"$work/venv/bin/sbx-claude" sbx export --guard --files "$work/bundle/guard" >/dev/null 2>"$work/said" ||
+    { cat "$work/said" >&2 && exit 1; }
+
 mkdir -p "$(dirname "$out")"
 mv "$work/bundle" "$out"
 echo "sbx-claude $version is in $out"

@@ -13,6 +13,7 @@ from launcher.cli.launch import plan_for
 from launcher.cli.report_header import stamp
 from launcher.doctor import Check, audit, coverage, cross_check, from_finding, machine
 from launcher.features.guard import feature as guard
+from launcher.features.guard import machine as machine_guard
 from launcher.host import gather
 from launcher.model import findings
 from launcher.model.plan import Plan
@@ -68,6 +69,7 @@ def run(options: Namespace) -> int:
         found = [check._replace(message=masked(check.message)) for check in checks(plan)]
         gaps = [gap._replace(message=masked(gap.message)).as_json() for gap in findings.gaps(plan.findings)]
         report |= {**plan.summary, "guard": guard.is_in_force(plan), "findings": gaps}
+        report["machine_guard"] = machine_guard.is_in_force(plan.launch.host)
     failed = any(check.status == "fail" for check in found)
     if options.json:
         print_json({**stamp(project), **report, "ok": not failed, "checks": [check.as_json() for check in found]})

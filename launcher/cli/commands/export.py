@@ -1,5 +1,7 @@
 """`sbx export`: a profile as Claude Code managed settings."""
 
+import json
+import os
 import plistlib
 import sys
 import uuid
@@ -7,23 +9,32 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from launcher.access import build
-from launcher.base import secrets, shapes, terminal
+from launcher.base import files, secrets, shapes, terminal
+from launcher.base.errors import Misuse
 from launcher.base.files import Table
 from launcher.base.names import PLATFORMS, Platform
-from launcher.claude import keys, locations, variables
+from launcher.claude import keys, locations, machine_guard, variables
 from launcher.claude.settings import entry_paths
 from launcher.cli.commands import Parser, print_json
 from launcher.config import policy, profiles
+from launcher.features.guard import machine
 from launcher.host import gather
+from launcher.host.gather import Workspace
 from launcher.render import claude_settings
 
 CANNOT = (
     "Managed settings hold the agent's commands. They cannot enforce:",
-    "- containment of `!`, agent view or `--bg --exec`, which needs the launcher's routes",
+    "- containment of `!`, agent view or `--bg --exec`, which needs the launcher's routes, or --guard",
     "- the route, the warning or refusal, require_verified, arguments or [vm]",
     "- `home` and `hide_env`, which depend on each user's folders and variables: only the known stores are hidden",
     "- `read`, `pass_env`, [helpers], [ports] and [tokens]",
     "- the hiding of a store that a variable has moved, or the removal of a list entry that a user adds",
+)
+WITH_GUARD = (
+    "Ship these files before the settings, owned by root, and remove them after the settings:",
+    *(f"- {path}, mode {mode:o}" for path, (_, mode) in machine.programs().items()),
+    "`--guard --files FOLDER` writes them. Every machine needs a working sandbox, or Claude Code will not start.",
+    f"If managed settings have a shell prefix already, move it to env.{machine_guard.ADMIN_PREFIX}.",
 )
 
 
@@ -31,6 +42,8 @@ def configure(parser: Parser) -> None:
     parser.add_profile()
     parser.add_argument("--format", choices=("json", "mobileconfig"), default="json")
     parser.add_argument("--platform", choices=PLATFORMS, help="by default this one, or macos for a mobileconfig")
+    parser.add_argument("--guard", action="store_true", help="the machine-wide guard; with --profile, both")
+    parser.add_argument("--files", metavar="FOLDER", help="with --guard: write the files to ship there")
 
 
 def _unfit(settings: Table) -> Iterator[tuple[str, object, str]]:
@@ -78,10 +91,8 @@ def mobileconfig(name: str, settings: Table) -> bytes:
     return plistlib.dumps({**outer, "PayloadContent": [content]})
 
 
-def run(options: Namespace) -> int:
-    workspace = gather.workspace()
-    platform: Platform = options.platform or ("macos" if options.format == "mobileconfig" else workspace.platform)
-    name = workspace.active(options.profile)
+def _of_profile(workspace: Workspace, name: str, platform: Platform) -> tuple[Table, list[str]]:
+    """The settings, and what there is to say of them."""
     rules = policy.load(workspace.folders, platform)
     sources = profiles.chain(name, workspace.folders, platform, "--profile", rules.base)
     profile, always = profiles.fold(name, sources, workspace.folders.home), rules.settings or {}
@@ -97,9 +108,40 @@ def run(options: Namespace) -> int:
         left_out.append(
             f"Left out: the hiding of {' and '.join(variables.BEDROCK_KEYS)}, as nothing here sets {variables.BEDROCK}."
         )
+    return settings, [*CANNOT, *left_out]
+
+
+def _write_files(folder: str, name: str, settings: Table) -> None:
+    found: dict[str, tuple[str | bytes, int]] = {
+        **machine.programs(),
+        machine_guard.DROP_IN: (json.dumps(settings, indent=2) + "\n", 0o644),
+        "sbx-claude-guard.mobileconfig": (mobileconfig(name, settings), 0o644),
+    }
+    os.makedirs(folder, exist_ok=True)
+    for path, (content, mode) in found.items():
+        files.write(os.path.join(os.path.abspath(folder), os.path.basename(path)), content, mode)
+
+
+def run(options: Namespace) -> int:
+    if options.files and not options.guard:
+        raise Misuse("--files writes the machine-wide guard's files; add --guard")
+    workspace = gather.workspace()
+    platform: Platform = options.platform or ("macos" if options.format == "mobileconfig" else workspace.platform)
+    name = "guard"
+    remarks: list[str] = []
+    settings: Table = {}
+    if options.profile or not options.guard:
+        name = workspace.active(options.profile)
+        settings, remarks = _of_profile(workspace, name, platform)
+    if options.guard:
+        own_prefix = shapes.lookup(settings, f"env.{variables.PREFIX}") or ""
+        settings = shapes.merge(settings, machine_guard.settings(own_prefix))
+        remarks += WITH_GUARD
+    if options.files:
+        _write_files(options.files, name, settings)
     if options.format == "json":
         print_json(settings)
     else:
         sys.stdout.buffer.write(mobileconfig(name, settings))
-    terminal.say(*CANNOT, *left_out)
+    terminal.say(*remarks)
     return 0

@@ -9,7 +9,13 @@ from launcher.base.files import Table
 from launcher.cli.commands import Parser, print_json
 from launcher.doctor import fleet
 
-COUNTS = {"Launcher": "launcher_versions", "Policy": "policy_digests", "Routes": "routes", "Warnings": "warnings"}
+COUNTS = {
+    "Launcher": "launcher_versions",
+    "Policy": "policy_digests",
+    "Routes": "routes",
+    "Machine-wide guard": "machine_guard",
+    "Warnings": "warnings",
+}
 WHO = ("machine", "user", "project", "time")
 
 
@@ -20,7 +26,10 @@ def configure(parser: Parser) -> None:
 
 def _summary(reports: list[fleet.Report], damaged: list[Table]) -> Table:
     policy_expected = any(report.text("policy_digest") for report in reports)
-    failing = [(report, found) for report in reports if (found := fleet.reasons(report, policy_expected))]
+    guard_expected = any(report.machine_guard == "in force" for report in reports)
+    failing = [
+        (report, found) for report in reports if (found := fleet.reasons(report, policy_expected, guard_expected))
+    ]
 
     def accounts_by(pairs: set[tuple[tuple[str, str], str]]) -> dict[str, int]:
         return dict(Counter(value for _, value in sorted(pairs) if value).most_common())
@@ -37,6 +46,7 @@ def _summary(reports: list[fleet.Report], damaged: list[Table]) -> Table:
         "launcher_versions": accounts_by({(report.account, report.text("launcher_version")) for report in reports}),
         "policy_digests": accounts_by({(report.account, report.text("policy_digest")) for report in reports}),
         "routes": accounts_by({(report.account, report.text("route")) for report in reports}),
+        "machine_guard": accounts_by({(report.account, report.machine_guard) for report in reports}),
         "warnings": accounts_by({(report.account, name) for report in reports for name in report.warnings}),
     }
 

@@ -1,23 +1,36 @@
-"""`sbx setup`: put the alias, and if asked a shim, in place; or take them out again."""
+"""`sbx setup`: put the alias, and if asked a shim or the machine-wide guard, in place; or take them out again."""
 
 import difflib
+import json
+import multiprocessing
 import os
 import pwd
 import subprocess
 from argparse import Namespace
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from launcher import shell
-from launcher.base import dialogs, files, terminal
+from launcher.base import dialogs, files, paths, terminal
 from launcher.base.errors import BadConfig, Failure, Misuse
+from launcher.claude import machine_guard
+from launcher.claude.settings import Layer, Settings
 from launcher.cli.commands import Parser
-from launcher.host import gather
+from launcher.features.guard import machine
+from launcher.host import gather, sandbox, scopes
 from launcher.host.gather import Workspace
+from launcher.model.facts import Sandbox
 from launcher.routes import foreground
 from launcher.shell import blocks, shim, startup
 from launcher.shell.startup import StartUpFile
 from launcher.state import seen
+
+NOBODY = 65534
+# Folders that may have been made for one of our files.
+OUR_FOLDERS = ("bin", "sbx-claude", "fish", "managed-settings.d", "claude-code", "ClaudeCode")
 
 
 class Change(NamedTuple):
@@ -32,6 +45,7 @@ def configure(parser: Parser) -> None:
     parser.add_argument("--shim", action="store_true", help="also put a `claude` on PATH, for scripts")
     parser.add_argument("--system", action="store_true", help="for every user; needs root")
     parser.add_argument("--all-users", action="store_true", help="also in each account's own files; needs root")
+    parser.add_argument("--guard", action="store_true", help="with --system: hold plain `claude` too")
     parser.add_argument("--undo", action="store_true", help="restore the files")
     parser.add_argument("--dry-run", action="store_true", help="only show the change")
 
@@ -69,7 +83,7 @@ def _edited(place: StartUpFile, before: bytes | None, shells: set[str], shims: s
     return blocks.removed(before)
 
 
-def _changes(workspace: Workspace, options: Namespace) -> list[Change]:
+def _shell_changes(workspace: Workspace, options: Namespace) -> list[Change]:
     home, launcher = workspace.folders.home, shell.launcher_path()
     places = startup.system_files(workspace.platform) if options.system else startup.user_files(workspace.env, home)
     folder = shim.SYSTEM_FOLDER if options.system else shim.user_folder(workspace.env, home)
@@ -83,10 +97,107 @@ def _changes(workspace: Workspace, options: Namespace) -> list[Change]:
         if not any(os.path.realpath(place.path) == os.path.realpath(change.path) for change in changes):
             before = files.read(place.path)
             changes.append(Change(place.path, before, _edited(place, before, shells, shims, options.shim)))
+    return changes
+
+
+def _sandbox_for_users(workspace: Workspace, settings: Settings) -> Sandbox:
+    """Root may make namespaces that others may not, so another account tries."""
+    if workspace.platform == "macos":
+        return sandbox.check_macos()
+    pinned = {name: settings.value(f"sandbox.{name}Path") for name in sandbox.PACKAGES}
+    proc = settings.value("sandbox.enableWeakerNestedSandbox") is not True
+    nests = settings.value("sandbox.network.allowAllUnixSockets") is not True
+    check = partial(sandbox.check_linux, workspace.env, pinned, proc, nests)
+    if os.geteuid() != 0:
+        return check()
+    uid = next((account.pw_uid for account in _people()), NOBODY)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), os.setuid, (uid,)) as pool:
+        return pool.submit(check).result()
+
+
+def _managed_tiers(workspace: Workspace) -> list[list[Layer]]:
+    """The managed settings of each account, which differ by MDM profile and by what a server has sent."""
+    accounts = {gather.user_name(): gather.config_dir(workspace.env, workspace)}
+    for account in _people():
+        accounts.setdefault(account.pw_name, os.path.join(account.pw_dir, ".claude"))
+    return [scopes.managed(workspace.platform, folder, name) for name, folder in accounts.items()]
+
+
+def with_drop_in(layers: list[Layer], drop_in: Layer) -> list[Layer]:
+    """The tier as it would be with that file, highest first. An MDM profile hides every file, unless it merges."""
+    others = [layer for layer in layers if not machine.is_drop_in(layer)]
+    profiles = [layer for layer in others if layer.file.endswith(".plist")]
+    if profiles and not scopes.merges(profiles):
+        return others
+    folder = os.path.dirname(drop_in.file)
+    later = [layer for layer in others if os.path.dirname(layer.file) == folder and layer.file > drop_in.file]
+    return [*profiles, *later, drop_in, *(layer for layer in others if layer not in (*profiles, *later))]
+
+
+def _against_guard(workspace: Workspace, tiers: list[list[Layer]], drop_in: Layer) -> Iterator[str]:
+    for layers in tiers:
+        for flaw in machine.flaws(with_drop_in(layers, drop_in), workspace.platform):
+            yield f"{flaw}. Mend that, or put the settings of `sbx-claude sbx export --guard` there"
+    if source := scopes.windows_policy():
+        yield f"{source} hands Windows' managed settings to WSL, and they would hide the guard's"
+    for folder in (*paths.lineage(os.path.dirname(drop_in.file)), paths.SYSTEM):
+        if os.path.isdir(folder) and os.stat(folder).st_mode & 0o005 != 0o005:
+            yield f"not every user can read {folder}; `chmod go+rx` it"
+    policy = workspace.policy()
+    remaining = {"foreground", "vm", "scrub"} if workspace.platform == "linux" else {"foreground", "vm"}
+    if remaining.isdisjoint(policy.allowed_routes):
+        yield f"the guard ends the background route, and {policy.file} allows no other that would work here"
+    found = _sandbox_for_users(workspace, machine.managed_only(tiers[0]))
+    if found.state != "ok":
+        yield f"the sandbox does not work, so no command would run: {found.detail}. {found.fix}"
+
+
+def _guard_installed(workspace: Workspace) -> list[Change]:
+    """The script comes before the settings that name it."""
+    tiers, path = _managed_tiers(workspace), machine_guard.drop_in(workspace.platform)
+    settings = machine_guard.settings(machine.admin_prefix(tiers[0]))
+    if reason := next(_against_guard(workspace, tiers, Layer("managed", path, settings)), ""):
+        raise Failure(f"nothing was changed: {reason}")
+    wanted = {**machine.programs(), path: (json.dumps(settings, indent=2) + "\n", 0o644)}
+    return [Change(path, _guard_file(path, mode), text.encode(), mode) for path, (text, mode) in wanted.items()]
+
+
+def _guard_file(path: str, mode: int) -> bytes | None:
+    """None for one with another mode or owner too, so that it is made anew."""
+    with suppress(FileNotFoundError):
+        info = os.stat(path)
+        if (info.st_uid, info.st_mode & 0o7777) == (0, mode):
+            return files.read(path)
+    return None
+
+
+def _guard_removed(workspace: Workspace) -> list[Change]:
+    """The script goes after the settings that name it, and stays while any others do."""
+    doomed = [machine_guard.drop_in(workspace.platform), *reversed(machine.programs())]
+    if os.path.exists(machine_guard.SCRIPT):
+        others = (layer for layers in _managed_tiers(workspace) for layer in layers if not machine.is_drop_in(layer))
+        if naming := next((layer.file for layer in others if machine.is_named([layer])), None):
+            terminal.show(f"{machine_guard.SCRIPT} stays, since {naming} names it. Change that, and run this again.")
+            doomed = doomed[:1]
+    return [Change(path, files.read(path), None) for path in doomed]
+
+
+def _changes(workspace: Workspace, options: Namespace) -> list[Change]:
+    """--guard alone is about the guard alone. --system --undo takes back everything."""
+    changes = []
+    if options.system and options.undo:
+        changes += _guard_removed(workspace)
+    elif options.guard:
+        changes += _guard_installed(workspace)
+    if not options.guard or options.shim or options.shell or options.all_users:
+        changes += _shell_changes(workspace, options)
     return [change for change in changes if change.before != change.after]
 
 
 def _show(change: Change) -> None:
+    if change.path in machine.programs():
+        terminal.show(f"{'Remove' if change.after is None else 'Write'} {change.path}")
+        return
     old, new = (os.fsdecode(content or b"").splitlines() for content in (change.before, change.after))
     names = [change.path if content is not None else os.devnull for content in (change.before, change.after)]
     terminal.show(*difflib.unified_diff(old, new, names[0], names[1], n=0, lineterm=""))
@@ -102,7 +213,7 @@ def _apply(change: Change) -> None:
         with suppress(OSError):
             for _ in range(2):  # the folders that were made for it, if they are empty
                 target = os.path.dirname(target)
-                if os.path.basename(target) in ("bin", "sbx-claude", "fish"):
+                if os.path.basename(target) in OUR_FOLDERS:
                     os.rmdir(target)
     elif change.before is None:
         os.makedirs(os.path.dirname(target), exist_ok=True)
@@ -125,7 +236,10 @@ def _set_up(options: Namespace) -> None:
             )
     for change in changes:
         _apply(change)
-    terminal.show("Done. It applies to new shells.")
+    if any(os.path.basename(change.path) == machine_guard.DROP_IN for change in changes):
+        terminal.show("Done. Sessions of Claude Code that are running should be started again.")
+    else:
+        terminal.show("Done. It applies to new shells.")
 
 
 def _people() -> list[pwd.struct_passwd]:
@@ -171,6 +285,8 @@ def _offer_verify(options: Namespace) -> int:
 
 
 def run(options: Namespace) -> int:
+    if options.guard and not options.system:
+        raise Misuse("--guard is for the whole machine; add --system, and run it with sudo")
     if os.geteuid() != 0 and (options.all_users or (options.system and not options.dry_run)):
         raise Misuse(f"{'--all-users' if options.all_users else '--system'} needs root; run it with sudo")
     if options.system or options.all_users:

@@ -1,5 +1,8 @@
 """`sbx verify`: measure containment, and print it beside a control."""
 
+import os
+import platform
+import re
 from argparse import Namespace
 
 from launcher.base import terminal
@@ -7,18 +10,27 @@ from launcher.base.files import Table
 from launcher.cli import gate
 from launcher.cli.commands import Parser, print_json
 from launcher.cli.launch import plan_for
-from launcher.cli.report_header import stamp
+from launcher.cli.report_header import launcher_version, stamp
 from launcher.features.guard import feature as guard
+from launcher.features.guard import machine
 from launcher.host import gather
 from launcher.model import findings
+from launcher.model.plan import InGuest
 from launcher.verify.driver import Observed
 from launcher.verify.probe import CHECKS, FILE_TOOLS, GUARD, HELPERS, Reached
 from launcher.verify.run import Report, measure_best
+
+MACHINE_GUARD = {
+    True: "The machine-wide guard is in force: plain `claude` got nothing out of the sandbox.",
+    False: "The machine-wide guard is NOT in force. `sbx-claude sbx doctor` checks its files.",
+    None: "The machine-wide guard was not measured: plain `claude` did not run the probe.",
+}
 
 
 def configure(parser: Parser) -> None:
     parser.add_json()
     parser.add_profile()
+    parser.add_argument("--report", action="store_true", help="end with a report to paste into a bug")
 
 
 def _observed(seen: Observed) -> Table:
@@ -30,6 +42,7 @@ def as_json(report: Report) -> Table:
     return {
         **plan.summary,
         "guard": guard.is_in_force(plan),
+        "machine_guard": report.machine_guard,
         "passed_over": [
             {"route": each.innermost.route, "why": each.findings[0].message} for each in report.passed_over
         ],
@@ -46,11 +59,15 @@ def _cell(reached: Reached | None, check: str) -> str:
     return {None: "n/a", False: "no", True: "yes" if check == "project" else "YES"}[reached[check]]
 
 
-def show(report: Report) -> None:
+def _bang_cell(side: Observed, check: str) -> str:
+    return "refused" if side.refused else _cell(side.bang, check)
+
+
+def _table(report: Report) -> list[list[str]]:
     plan, sides = report.plan, (report.launcher, report.control)
     rows = [["", "sbx-claude", "", "plain claude", ""], ["", "!", "agent", "!", "agent"]]
     rows += [
-        [words, *(_cell(reached, check) for side in sides for reached in (side.bang, side.agent))]
+        [words, *(cell for side in sides for cell in (_bang_cell(side, check), _cell(side.agent, check)))]
         for check, (words, _) in CHECKS.items()
         if check != "keychain" or plan.launch.host.platform == "macos"
     ]
@@ -67,20 +84,61 @@ def show(report: Report) -> None:
         rows.append(
             [words, *(cell for each in answers for cell in ({None: "unknown", False: "no", True: "YES"}[each], ""))]
         )
-    terminal.show_table(rows)
+    return rows
+
+
+def show(report: Report) -> None:
+    plan = report.plan
+    terminal.show_table(_table(report))
     heading = "Verdict: {verdict} (Claude Code {version}, profile {profile}, {route} route)"
     terminal.show("", heading.format(**plan.summary))
     terminal.show(
         *(f"Not the {each.innermost.route} route: {each.findings[0].message}." for each in report.passed_over)
     )
+    if machine.is_meant(plan.launch.host):
+        terminal.show(MACHINE_GUARD[report.machine_guard])
     terminal.show(*gate.describe(plan, findings.gaps(plan.findings)), *(f"Not seen: {what}." for what in report.unseen))
+
+
+def _in_short(side: Observed) -> str:
+    """For each actor, the checks that it got through."""
+    parts = []
+    for name, value in _observed(side).items():
+        if isinstance(value, dict):
+            parts.append(f"{name}={','.join(check for check, reached in value.items() if reached) or 'nothing'}")
+        else:
+            parts.append(f"{name}={ {None: 'unknown', False: 'no', True: 'yes'}[value] }")
+    return " ".join(parts)
+
+
+def for_a_bug(report: Report) -> list[str]:
+    """Only numbers and words of our own. No message, path or name goes in, so nothing has to be masked."""
+    plan, host, system = report.plan, report.plan.launch.host, os.uname()
+    kernel = ".".join(re.findall(r"\d+", system.release)[:3])  # the rest may name whoever built it
+    route: str = plan.route
+    if isinstance(plan.start, InGuest):
+        route += f" ({plan.start.guest.backend}, {plan.innermost.route} inside)"
+    passed_over = [f"{each.innermost.route} ({each.findings[0].id})" for each in report.passed_over]
+    return [
+        f"sbx-claude {launcher_version()}, Claude Code {plan.summary['version']}, Python {platform.python_version()}",
+        f"system: {host.platform} {kernel} {system.machine}; sandbox: {host.sandbox.state}",
+        f"verdict: {plan.verdict}; route: {route}; passed over: {', '.join(passed_over) or 'none'}",
+        f"guard: {guard.is_in_force(plan)}; machine-wide guard: {report.machine_guard}",
+        f"findings: {', '.join(dict.fromkeys(finding.id for finding in plan.findings)) or 'none'}",
+        f"launcher: {_in_short(report.launcher)}",
+        f"control: {_in_short(report.control)}",
+    ]
 
 
 def run(options: Namespace) -> int:
     plan = plan_for(gather.workspace(), options.profile, stored=False)
     report = measure_best(plan, terminal.say)
     if options.json:
-        print_json(stamp(plan.launch.host.project.root) | as_json(report))
+        asked = {"report": "\n".join(for_a_bug(report))} if options.report else {}
+        print_json(stamp(plan.launch.host.project.root) | as_json(report) | asked)
     else:
         show(report)
-    return 0 if report.plan.verdict == "contained" else 1
+        if options.report:
+            terminal.show("", "To paste into a bug:", "```", *for_a_bug(report), "```")
+    guard_fails = machine.is_meant(plan.launch.host) and not report.machine_guard
+    return 0 if report.plan.verdict == "contained" and not guard_fails else 1

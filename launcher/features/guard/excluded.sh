@@ -24,7 +24,8 @@ PATTERNS
     return 1
 }
 
-is_excluded() {
+is_excluded() (
+    PATH=$_sbx_system_path
     [ -n "$_sbx_excluded" ] && find_typed "$1" || return 1
     case $_sbx_typed in *'$('* | *'`'* | *"\$'"*) return 1 ;; esac
     # Each quoted string becomes one letter. Assignments and plain wrappers before a command are passed over.
@@ -41,7 +42,7 @@ is_excluded() {
             done
             exit $found
         }
-}
+)
 
 # Whether some word of the call is an excluded program.
 names_excluded() {

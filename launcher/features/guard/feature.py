@@ -18,6 +18,7 @@ from launcher.model.launch import COMMAND_MARK, SETTINGS, Launch
 from launcher.model.plan import Plan
 
 HOOK, REFUSALS = "settings-hook", "refusals"  # in a session's folder
+FOR_MACHINE_GUARD = "for-machine-guard"  # there too: what that needs to refuse a command in the prefix's stead
 HOOKS_OFF = ("disableAllHooks", "allowManagedHooksOnly")
 HOOKLESS_FLAGS = ("--bare", "--safe-mode")
 
@@ -127,17 +128,27 @@ def canary(launch: Launch) -> str:
     return "" if sees_all or launch.access.can_read(launch.host.disk.real(path)) else path
 
 
-def prefix_script(plan: Plan, loosening: Loosening) -> str:
-    launch, config = plan.innermost.launch, plan.launch.config
+def _launcher(plan: Plan) -> str:
+    """The command that starts a session like this one."""
+    config = plan.launch.config
     named = ["--profile", config.profile.name] if config.chosen_by == "--profile" else []
+    return join(["sbx-claude", *named])
+
+
+def _excluded(launch: Launch) -> str:
+    return patterns(str(command) for command, _ in grants.exclusions(launch))
+
+
+def prefix_script(plan: Plan, loosening: Loosening) -> str:
+    launch = plan.innermost.launch
     values = {
         "guards": "yes" if is_in_force(plan) else "",
         "canary": canary(launch),
         "command_mark": COMMAND_MARK,
-        "excluded": patterns(str(command) for command, _ in grants.exclusions(launch)),
+        "excluded": _excluded(launch),
         "helper": f"{launch.host.session}/{prefix.HELPER}",
         "refusals": f"{launch.host.session}/{REFUSALS}",
-        "launcher": join(["sbx-claude", *named]),
+        "launcher": _launcher(plan),
         "build": f"Claude Code {versions.spell(launch.host.claude.version)}",
         "loosened": loosening.words,
     }
@@ -149,7 +160,7 @@ def prefix_script(plan: Plan, loosening: Loosening) -> str:
     }
     lines = ["#!/bin/sh", *(f"_sbx_{name}={quote(value)}" for name, value in values.items())]
     lines += [f"{name}() {{ {body}; }}" for name, body in functions.items()]
-    return "\n".join([*lines, shipped_script("excluded.sh"), shipped_script("prefix.sh")])
+    return "\n".join([*lines, *map(shipped_script, ("checks.sh", "excluded.sh", "prefix.sh"))])
 
 
 def _files(plan: Plan) -> dict[str, str]:
@@ -157,7 +168,10 @@ def _files(plan: Plan) -> dict[str, str]:
     if not prefix.is_in_force(launch):
         return {}
     hook = shipped_script("hook.sh") if is_in_force(plan) else ""
-    return {prefix.path(launch): prefix_script(plan, Loosening()), HOOK: hook}
+    found = {prefix.path(launch): prefix_script(plan, Loosening()), HOOK: hook}
+    if is_in_force(plan) and prefix.is_behind_machine_guard(launch):
+        found[FOR_MACHINE_GUARD] = f"{_launcher(plan)}\n{_excluded(launch)}\n"
+    return found
 
 
 FEATURE = Feature(configure=_configure, rules=(unguarded, edits_unheld), files=_files)

@@ -2,27 +2,7 @@
 # their names keep clear of those that a user exports.
 # It refuses a command that is not in the sandbox, or whose sandbox a settings edit has widened.
 
-refuse() {
-    printf 'sbx-claude: this command was not run. %s\n' "$*" >&2
-    exit 126
-}
-
 _sbx_resume="$_sbx_launcher --resume ${CLAUDE_CODE_SESSION_ID-}"
-
-# The sandbox sets the variable, and hides the canary.
-in_sandbox() {
-    [ -n "${SANDBOX_RUNTIME-}" ] && ! can_read "$_sbx_canary"
-}
-
-can_read() {
-    { [ -s "$1" ] && true <"$1"; } 2>/dev/null
-}
-
-# Outside the sandbox, whatever is not known to be a helper counts as a command.
-is_helper() {
-    case $1 in *"$_sbx_command_mark"* | *' && eval '*' && pwd -P >| '*) return 1 ;; esac
-    [ -n "${CLAUDE_PROJECT_DIR+set}" ]
-}
 
 # Arguments: -r or -w, a path, and its inode on the host. A hidden folder is replaced by a writable one in memory.
 is_open() {

@@ -1,0 +1,24 @@
+# What a session's prefix and the machine-wide guard both ask of a call.
+
+# Outside the sandbox, PATH may lead to programs that a command has written.
+_sbx_system_path=/usr/bin:/bin:$PATH
+
+refuse() {
+    printf 'sbx-claude: this command was not run. %s\n' "$*" >&2
+    exit 126
+}
+
+# The sandbox sets the variable, and hides the canary.
+in_sandbox() {
+    [ -n "${SANDBOX_RUNTIME-}" ] && ! can_read "$_sbx_canary"
+}
+
+can_read() {
+    { [ -s "$1" ] && true <"$1"; } 2>/dev/null
+}
+
+# Outside the sandbox, whatever is not known to be a helper counts as a command.
+is_helper() {
+    case $1 in *"$_sbx_command_mark"* | *' && eval '*' && pwd -P >| '*) return 1 ;; esac
+    [ -n "${CLAUDE_PROJECT_DIR+set}" ]
+}

@@ -1,0 +1,105 @@
+"""The machine-wide guard's script under each shell, and the decisions about it that Linux cannot show for real."""
+
+import json
+import os
+import plistlib
+import subprocess
+
+import pytest
+
+from launcher.claude import locations, machine_guard
+from launcher.claude.machine_guard import ADMIN_PREFIX, CANARY, SCRIPT, SESSION_PREFIX
+from launcher.claude.settings import Layer
+from launcher.cli.commands.setup import with_drop_in
+from launcher.features import prefix
+from launcher.features.guard import machine
+from launcher.host import scopes
+from tests.conftest import need
+from tests.harness.facts import PaperDisk, gap_ids, planned
+
+PREFIX = "CLAUDE_CODE_SHELL_PREFIX"
+SHELLS = {"dash": ["dash"], "bash": ["bash", "--posix"], "zsh": ["zsh", "--emulate", "sh"]}
+
+
+@pytest.fixture(params=SHELLS)
+def typed(request, tmp_path):
+    """Hands the script a call as Claude Code would, outside any sandbox, with its files moved into a folder."""
+    need(request.param)
+    script = machine.script().replace(CANARY, f"{tmp_path}/canary")
+    (tmp_path / "guard").write_text(script.replace(locations.MANAGED_FOLDER["linux"], str(tmp_path)))
+    (tmp_path / "canary").write_text("x")
+
+    def run(call, **env):
+        quoted = call.replace("'", """'"'"'""")
+        argv = [*SHELLS[request.param], "guard", f"true && eval '{quoted}' < /dev/null && pwd -P >| /dev/null"]
+        return subprocess.run(argv, cwd=tmp_path, env={"PATH": os.defpath, **env}, capture_output=True, text=True)
+
+    return run
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_exclusions_are_read_from_their_own_key_alone(typed, tmp_path, indent):
+    managed = {
+        "companyAnnouncements": ['{"sandbox": {"excludedCommands": ["id"]}}', "]}"],
+        "other": {"sandbox": {"excludedCommands": ["id"]}, "excludedCommands": ["id"]},
+        "sandbox": {
+            "network": {"excludedCommands": ["id"]},
+            "excludedCommands": ["echo one:*", "/bin/echo *", "ech? *", "", 'a"b', "printf"],
+            "enabledPlatforms": ["id"],
+        },
+    }
+    (tmp_path / "managed-settings.json").write_text(json.dumps(managed, indent=indent).replace("/", "\\/"))
+    for call, output in {"echo one 'a b'": "one a b\n", "/bin/echo x && printf y": "x\ny"}.items():
+        assert typed(call).stdout == output
+    for call in ("id", "echo two", "echo one; id", "echo one $(id)"):
+        done = typed(call, CLAUDE_CODE_SESSION_ID="abc", SANDBOX_RUNTIME="1")
+        assert (done.returncode, done.stdout) == (126, "") and done.stderr.endswith("sbx-claude --resume abc\n")
+
+
+def test_a_sandboxed_call_passes_through_both_prefixes_unchanged(typed, tmp_path):
+    (tmp_path / "canary").write_text("")
+    for name in ("the admin's", "the session's"):
+        (tmp_path / name).write_text(f'#!/bin/sh\necho "{name} $#"; for call; do :; done; exec bash -c "$call"\n')
+        (tmp_path / name).chmod(0o755)
+    env = {ADMIN_PREFIX: f"{tmp_path}/the admin's -x", SESSION_PREFIX: f"{tmp_path}/the session's"}
+    done = typed("printf %s 'a\\n\n\"$b`'; exit 3", SANDBOX_RUNTIME="1", **env)
+    assert (done.returncode, done.stdout) == (3, "the admin's 2\nthe session's 1\na\\n\n\"$b`")
+
+
+@pytest.mark.parametrize(
+    ("profile", "flaw"),
+    [
+        (None, ""),
+        ({"model": "haiku"}, "plist is the highest managed source"),
+        ({"model": "haiku", "managedSourcesBehavior": "merge"}, ""),
+        ({"disableAgentView": False, "managedSourcesBehavior": "merge"}, "plist outranks the guard's disableAgentView"),
+        (machine_guard.settings(), ""),
+    ],
+)
+def test_an_mdm_profile_hides_the_drop_in_unless_it_merges(tmp_path, profile, flaw):
+    if profile:
+        (folder := tmp_path / locations.MDM_FOLDER[1:]).mkdir(parents=True)
+        (folder / f"{locations.MDM_DOMAIN}.plist").write_bytes(plistlib.dumps(profile))
+    layers = scopes.managed("macos", str(tmp_path), "dev", str(tmp_path))
+    drop_in = Layer("managed", machine_guard.drop_in("macos"), machine_guard.settings())
+    found = next(machine.flaws(with_drop_in(layers, drop_in), "macos"), "")
+    assert flaw in found and bool(found) == bool(flaw)
+
+
+def guarded(*args, admin="", text=None, **facts):
+    disk = PaperDisk(texts={SCRIPT: machine.script() if text is None else text})
+    return planned(
+        *args, scopes={"managed": machine_guard.settings(admin), **facts.pop("scopes", {})}, disk=disk, **facts
+    )
+
+
+def test_only_the_real_script_counts_as_leading_to_the_sessions_prefix():
+    assert (guarded().route, gap_ids(guarded())) == ("foreground", [])
+    assert "prefix-taken" in gap_ids(guarded(text='#!/bin/sh\nexec sh -c "$1"\n'))
+    assert "prefix-taken" in gap_ids(guarded(scopes={"parent": {"env": {SESSION_PREFIX: "/x"}}}))
+
+
+def test_a_users_own_prefix_runs_as_it_did_before():
+    assert prefix.users_own(guarded(env={PREFIX: "/mine"}).launch) == "/mine"
+    assert prefix.users_own(guarded(env={PREFIX: "/mine"}, admin="/opt/audit").launch) == ""
+    assert prefix.users_own(guarded(env={PREFIX: SCRIPT}).launch) == ""
