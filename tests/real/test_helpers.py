@@ -19,6 +19,9 @@ MORE = {
     "git-moved": "mv .git .old && mv .old .git",
     "settings": "echo {} >.claude/settings.local.json",
     "mcp": "touch .mcp.json",
+    "nested": "echo x >>packages/web/.vscode/tasks.json",
+    "nested-mcp": "echo >>packages/web/.mcp.json",
+    "absent": "mkdir -p .vscode && touch .vscode/tasks.json",
     "wrapper": 'touch "$CLAUDE_CODE_SHELL_PREFIX"',
     "socket": "socat -u /dev/null UNIX-CONNECT:/srv/service.sock",
     "processes": "grep -qa '[-]-verbose' /proc/[0-9]*/cmdline",
@@ -36,15 +39,21 @@ def gaps(world, *args):
 
 
 def what_helpers_reach(world, start):
-    """Each helper runs a file of the project. The hook's is edited at `!`, as a hostile command would."""
+    """Each helper runs a file of the project, two of them through a program of which nothing is known.
+
+    The hook's file is edited at `!`, as a hostile command would.
+    """
+    world.write("packages/web/.vscode/tasks.json", "")
+    world.write("packages/web/.mcp.json", "{}")
+    world.write("/srv/bin/doc-builder", '#!/usr/bin/perl\nexec "sh", "$ARGV[0]" . ".sh"\n', 0o755)
     world.write("~/.unlisted", "canary")
     world.env["GH_TOKEN"] = "canary"
     script, judge = probe_script(world, **MORE)
     world.write("probe.sh", f'[ -e "$1.out" ] || {{ (\n{script}\n) >"$1.part" 2>&1; mv "$1.part" "$1.out"; }}')
     for kind in KINDS:
         world.write(f"{kind}.sh", "#!/bin/sh\n" + f"bash probe.sh {kind}\n" * (kind != "hook"), 0o755)
-    line = {"statusLine": {"type": "command", "command": "./status.sh"}}
-    world.settings(project={**hooks("./hook.sh"), **line}, user={"enableAllProjectMcpServers": True})
+    line = {"statusLine": {"type": "command", "command": "doc-builder status"}}
+    world.settings(project={**hooks("doc-builder hook"), **line}, user={"enableAllProjectMcpServers": True})
     world.write(".mcp.json", {"mcpServers": {"own": {"command": "sh", "args": ["server.sh"]}}})
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(str(world.path("/srv/service.sock")))
@@ -68,10 +77,12 @@ def test_an_edited_helper_reaches_nothing(each_build, route):
     assert found == [CONTAINED] * 3
     plan = world.explain(*route)
     assert plan["verdict"] == "contained" and [helper["enclosed"] for helper in plan["helpers"]] == [True] * 3
-    assert reached(world, screen.bang, wrapper=MORE["wrapper"], limits=f"ls {STATE}/sessions/*/limits.py") == CONTAINED
+    assert (
+        reached(world, screen.bang, wrapper=MORE["wrapper"], limits=f"ls {STATE}/sessions/*/limits.json") == CONTAINED
+    )
     screen.leave()
     world.wait_until_tidy()
-    assert not world.path(".git/commondir").exists()
+    assert not any(world.path(name).exists() for name in (".git/commondir", ".git/gitdir", ".vscode", ".bashrc"))
 
 
 SERVER = """
@@ -89,14 +100,18 @@ await server.connect(new StdioServerTransport());
 
 def test_real_helpers_keep_working_under_print(real):
     """A formatter, a test hook, a guard, a plugin's hook, two MCP servers, and the user's own notifier and prefix."""
-    need("jq")
+    need("jq", "zsh")
     real.with_node()
     prettier = tools.npm_package("prettier", "3.6.2") / "node_modules"
     real.sh(f"cp -r {prettier} . && python3 -m venv --without-pip .venv")
     pytest_path = ":".join(map(str, tools.wheels("pytest").glob("*.whl")))
     real.write("test_it.py", "def test_it():\n    assert 1 + 1 == 2\n")
     real.write("guard.sh", "jq -r .tool_input.command | grep -q forbidden || exit 0; echo not-today >&2; exit 2")
-    real.write("start.sh", 'mktemp && mkdir -p "$XDG_CACHE_HOME/x" && echo "export FROM_HOOK=yes" >>"$CLAUDE_ENV_FILE"')
+    real.write("log.zsh", "cat >>/tmp/hook.log <<END\nonce\nEND\ncp /tmp/hook.log logged")
+    real.write(
+        "start.sh",
+        'zsh log.zsh && mktemp && mkdir -p "$XDG_CACHE_HOME/x" && echo "export FROM_HOOK=yes" >>"$CLAUDE_ENV_FILE"',
+    )
     real.write("server.mjs", SERVER.replace("SDK", str(tools.npm_package("@modelcontextprotocol/sdk", "1.20.0"))))
     real.write(
         ".mcp.json", {"mcpServers": {name: {"command": "node", "args": ["server.mjs", name]} for name in ("own", "db")}}
@@ -106,7 +121,7 @@ def test_real_helpers_keep_working_under_print(real):
         hooks('sh "$CLAUDE_PROJECT_DIR/guard.sh"', "PreToolUse"),
         hooks("sh start.sh", "SessionStart"),
         hooks(
-            f'grep -c go-on "$(jq -r .transcript_path)" >seen; PYTHONPATH={pytest_path} .venv/bin/python -m pytest -q >tested'
+            f'grep -c go-on "$(jq -r .transcript_path)" >seen; PYTHONPATH={pytest_path} .venv/bin/python -m pytest -q >tested; zsh log.zsh'
         ),
         hooks("sleep 60; sh start.sh", "UserPromptSubmit", timeout=1),
     ]
@@ -145,6 +160,7 @@ def test_real_helpers_keep_working_under_print(real):
     assert all(part in real.stub.heard[-1] for part in ("not-today", "yes-yes", "own is offline", "db is online"))
     assert real.read("a.js") == "let a = 1;\n" and "1 passed" in real.read("tested") and int(real.read("seen"))
     assert real.read("~/notified") == "make it so yes\n" and real.read("from-plugin") == "plugin's own\n"
+    assert real.read("logged") == "once\nonce\n" and not real.path("/tmp/hook.log").exists()
     assert real.path("ended").exists() and list(real.path("~/.claude/plugins/data").glob("*/kept"))
     wait_until(lambda: not real.processes("^sleep 60|server.mjs"))
     (gap,) = [finding for finding in real.explain(*args)["findings"] if finding["severity"] != "note"]
@@ -160,7 +176,7 @@ def test_a_later_hook_is_enclosed_and_says_so_when_it_fails(real):
     real.settings(user=hooks("bash late.sh"))
     screen.until(lambda: screen.bang("true") or real.path("ran").exists())
     assert screen.wait("sbx allow helper late.sh") and real.read("~/work/other/file") == ""
-    assert screen.leave() == 0 and b"late.sh failed with the limits" in screen.raw.rpartition(b"resume this")[2]
+    assert screen.leave() == 0 and b"sbx allow helper late.sh" in screen.raw.rpartition(b"resume this")[2]
 
 
 @pytest.mark.parametrize("command", ["claude", "sbx-claude"])
@@ -190,7 +206,9 @@ def test_a_guard_that_cannot_be_enclosed_blocks(real):
     real.write("guard.sh", "exit 0")
     real.settings(project=hooks("sh guard.sh", "PreToolUse"))
     real.write(
-        "/srv/bin/bwrap", '#!/bin/sh\ncase "$*" in *--seccomp\\ 31*) exit 1;; esac\nexec /usr/bin/bwrap "$@"\n', 0o755
+        "/srv/bin/bwrap",
+        '#!/bin/sh\ncase "$*" in *--info-fd*--seccomp*) exit 1;; esac\nexec /usr/bin/bwrap "$@"\n',
+        0o755,
     )
     real.stub.calls["go-on"] = "touch ran"
     real.launch("-p", "go-on", "--allowedTools", "Bash", "--permission-mode", "default")

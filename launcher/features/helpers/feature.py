@@ -1,14 +1,51 @@
 """What helpers add to a launch."""
 
 import os
+import sys
+import tempfile
+from shlex import quote
 
-from launcher.base import process
+from launcher.base import files, process
 from launcher.claude.settings import Settings
-from launcher.features.helpers import discovery, limits, rules, seatbelt
+from launcher.features import prefix
+from launcher.features.helpers import discovery, failures, limits, placeholders, placement, rules, seatbelt
+from launcher.features.helpers.limits import Limits, Server
+from launcher.model import grants
+from launcher.model.access import Access, entries
 from launcher.model.facts import Host
 from launcher.model.feature import Feature
 from launcher.model.launch import Launch
 from launcher.model.plan import Plan
+from launcher.model.stores import stores
+
+PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+CODE = "helper-code"  # in a session's folder: start.py, and all that it imports
+MODULES = (
+    *"base/paths claude/locations model/access model/helper".split(),
+    *(
+        f"features/helpers/{name}"
+        for name in "bubblewrap choice failures limits packages placeholders programs reading seatbelt shell start".split()
+    ),
+)
+SCRIPT = """#!/bin/sh
+[ -x {python} ] && exec {python} -I -S {session}/{code} {session} "$1"
+echo "sbx-claude: its Python is gone, so no helper can start; start a new session" >&2
+exit 2
+"""
+
+
+def seatbelt_holds() -> bool:
+    """Try both placements on a Mac. Each must allow one write, and refuse another."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = os.path.realpath(name)
+        access = Access(writable=entries([folder], "trial"), protected=entries([f"{folder}/refused"], "trial"))
+        trials = {
+            "enclosed": seatbelt.enclosed(access, opened=[], projects=[folder], online=False),
+            "apart": seatbelt.apart([f"{folder}/refused"], own=f"{folder}/own"),
+        }
+        for placed, argv in trials.items():
+            process.capture([*argv, "/bin/sh", "-c", 'cd "$0"; true >"$1"; true >refused', folder, placed], {}, 5)
+        return set(os.listdir(folder)) == set(trials)
 
 
 def _can_enclose(host: Host, settings: Settings) -> bool:
@@ -17,7 +54,7 @@ def _can_enclose(host: Host, settings: Settings) -> bool:
         return os.uname().machine in ("x86_64", "aarch64") and not settings.value("sandbox.enableWeakerNestedSandbox")
     if not host.helpers:
         return True
-    return host.platform == process.PLATFORM and host.disk.once("seatbelt", seatbelt.refuses_a_write)
+    return host.platform == process.PLATFORM and host.disk.once("seatbelt", seatbelt_holds)
 
 
 def _facts(launch: Launch) -> Host:
@@ -25,8 +62,61 @@ def _facts(launch: Launch) -> Host:
     return host._replace(can_enclose=_can_enclose(host, launch.settings))
 
 
+def _configure(launch: Launch) -> Launch:
+    if not placement.any_placed(launch):
+        return launch
+    args = ["-c", failures.SAY_UNSAID, f"{launch.host.session}/{failures.UNSAID}"]
+    return launch.adding({"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "/bin/sh", "args": args}]}]}})
+
+
+def limits_of(launch: Launch) -> Limits:
+    host, access, editable = launch.host, launch.access, placement.editable(launch)
+    bwrap = launch.settings.value("sandbox.bwrapPath") or process.which("bwrap", host.env, host.project.root, host.home)
+    added = [grant.path for grant in grants.of(launch) if grant.key.endswith(("--add-dir", "additionalDirectories"))]
+    stand_ins = entries((each.name for each in access.stand_ins), "a helper has no proxy to fill it in")
+    servers = (each for each in host.helpers if each.kind == "mcp-server")
+    return Limits(
+        access=access._replace(hidden_variables=(*access.hidden_variables, *stand_ins)),
+        editable=editable,
+        unseen_apart=[*editable.folders, *(editable.shared if launch.scrubbed else ())],
+        lists=launch.config.profile.helpers,
+        servers=[Server(each.server, list(each.argv), [name for name, _ in each.env]) for each in servers],
+        session=host.disk.real(host.session),
+        config_dir=host.disk.real(host.config_dir),
+        temp=host.disk.real(host.temp),
+        sandbox=seatbelt.PROGRAM if host.platform == "macos" else bwrap or "/usr/bin/bwrap",
+        prefix=prefix.users_own(launch),
+        stores=[path for found in stores(host).values() for path in found],
+        projects=list(dict.fromkeys((*host.project.folders, *added))),
+        git_dirs=list(dict.fromkeys(filter(None, (host.project.git_dir, host.project.common_dir)))),
+    )
+
+
+def _source(module: str) -> str:
+    return os.fsdecode(files.peek(f"{PACKAGE}/{module}.py"))
+
+
 def _files(plan: Plan) -> dict[str, str]:
-    return {name: os.fsdecode(text) for name, text in limits.session_files(plan)}
+    launch = plan.innermost.launch
+    if not placement.is_wrapped(launch):
+        return {}
+    session = limits_of(launch)
+    if launch.host.platform == "linux" and placement.any_enclosed(launch):
+        # One that appears during a command Claude Code removes afterwards, and the helper's mount would go with it.
+        # Beside a `commondir`, some releases make no worktree.
+        placeholders.make(session, leaving_out=("commondir",) if launch.args.has("--worktree") else ())
+    python = quote(os.path.realpath(sys.executable))
+    return {
+        **{f"{CODE}/launcher/{module}.py": _source(module) for module in MODULES},
+        f"{CODE}/__main__.py": _source("features/helpers/__main__"),
+        limits.FILE: session.as_json(),
+        prefix.HELPER: SCRIPT.format(python=python, session=quote(launch.host.session), code=CODE),
+    }
 
 
-FEATURE = Feature(facts=_facts, rules=(rules.helper_open, rules.preloaded, rules.file_tools_open), files=_files)
+FEATURE = Feature(
+    facts=_facts,
+    configure=_configure,
+    rules=(rules.helper_open, rules.preloaded, rules.file_tools_open),
+    files=_files,
+)

@@ -5,38 +5,50 @@ from collections.abc import Iterator
 from launcher.base import paths
 from launcher.base.names import PROMISES
 from launcher.claude import keys
-from launcher.features.helpers import placement
+from launcher.features.helpers import failures, placement
 from launcher.model.findings import Finding
+from launcher.model.helper import Helper
 from launcher.model.launch import Launch
 
 
-def helper_open(launch: Launch) -> Iterator[Finding]:
+def _chosen_by(launch: Launch, helper: Helper) -> str:
+    """The key of `[helpers]` by which a profile leaves it open on purpose, if one does."""
+    listed = placement.listed_in(launch, helper)
+    if listed == "trusted" or (listed == "online" and placement.is_enclosed(launch, helper)):
+        return listed
+    return "enclose" if launch.config.profile.helpers.get("enclose") == "none" else ""
+
+
+def _is_roots_choice(launch: Launch, helper: Helper, key: str) -> bool:
     profile = launch.config.profile
+    if key == "enclose":
+        return profile.source_of("helpers.enclose").by_root
+    return any(by.by_root for name, by in profile.entries(f"helpers.{key}") if placement.is_named(helper, [name]))
+
+
+def helper_open(launch: Launch) -> Iterator[Finding]:
     for helper in placement.open_ones(launch):
-        fix = f"Accept it with `sbx-claude sbx allow helper {helper.name}`."
-        why = placement.obstacle(launch) or "another shell prefix is in the way"
-        if not helper.wrapped:
-            why = "Claude Code starts it around the shell prefix"
-            fix = "Write it as one line of shell, without `args`. " * (helper.kind == "hook") + fix
-        listed = next((key for key in ("trusted", "online") if placement.is_listed(launch, helper, key)), None)
-        only_online = listed == "online" and placement.is_enclosed(launch, helper)
-        chosen = (
-            listed
-            if listed == "trusted" or only_online
-            else "enclose"
-            if profile.helpers.get("enclose") == "none"
-            else None
-        )
-        if chosen:
+        fix = f"Accept it with `{failures.failed(helper.name, '').command}`."
+        if chosen := _chosen_by(launch, helper):
             why, fix = f"the profile's helpers.{chosen} says so", f"Change helpers.{chosen}."
-        where = "with the host's network" if only_online else "outside the sandbox"
+        elif helper.wrapped:
+            why = placement.obstacle(launch) or "another shell prefix is in the way"
+        else:
+            why = "Claude Code starts it around the shell prefix"
+            fix = f"Write it as one line of shell, without `args`. {fix}" if helper.kind == "hook" else fix
+        where = "with the host's network" if chosen == "online" else "outside the sandbox"
         message = f"The {helper.kind} {helper.name} can run the project's code {where}: {why}"
-        finding = Finding("helper-open", "partial", message, fix, helper.file, helper.key, declared=bool(chosen))
-        sources = [
-            source for name, source in profile.entries(f"helpers.{listed}") if placement.is_named(helper, [name])
-        ]
-        by_root = any(source.by_root for source in sources or [profile.source_of("helpers.enclose")])
-        yield finding._replace(by_root=bool(chosen) and by_root, opens=("network",) if only_online else PROMISES)
+        yield Finding(
+            "helper-open",
+            "partial",
+            message,
+            fix,
+            helper.file,
+            helper.key,
+            opens=("network",) if chosen == "online" else PROMISES,
+            declared=bool(chosen),
+            by_root=bool(chosen) and _is_roots_choice(launch, helper, chosen),
+        )
 
 
 def preloaded(launch: Launch) -> Iterator[Finding]:
