@@ -27,12 +27,17 @@ PATTERNS
 is_excluded() (
     PATH=$_sbx_system_path
     [ -n "$_sbx_excluded" ] && find_typed "$1" || return 1
-    case $_sbx_typed in *'$('* | *'`'* | *"\$'"*) return 1 ;; esac
-    # Each quoted string becomes one letter. Assignments and plain wrappers before a command are passed over.
+    case $_sbx_typed in *'$('* | *'$['* | *'`'* | *"\$'"*) return 1 ;; esac
+    # A line that is not sure becomes a lone quote: one with a quote that Claude Code did not write, or with more than
+    # a name in ${}. Each quoted string becomes one letter. Assignments, but for those that choose what code is loaded,
+    # and then plain wrappers are passed over. In another locale, the BSD tools stop at a byte that it does not know.
     printf '%s\n' "$_sbx_typed" |
-        sed -E -e "s/'\"'\"'/'/g" -e "s/\\\\.|'[^']*'|\"([^\"\\\\]|\\\\.)*\"/Q/g" -e 's/[0-9]*>&[0-9-]+//g' |
-        tr ';&|()' '\n\n\n\n\n' |
-        sed -E -e 's/^[[:space:]]*(([A-Za-z_][A-Za-z0-9_]*=[^ ]*|time|nice|nohup|timeout +[0-9.]+[smhd]?) +)*//' -e 's/ +$//' |
+        LC_ALL=C sed -E -e h -e "s/'\"'\"'|[\$][{][A-Za-z0-9_]+[}]/Q/g" -e "/'|[\$][{]/s/.*/'/" -e "/^'/q" -e g \
+            -e "s/'\"'\"'/'/g" -e "s/\\\\.|'[^']*'|\"([^\"\\\\]|\\\\.)*\"/Q/g" \
+            -e 's/ [0-9]?>&[0-9-]([ ;&|)]|$)/\1/g' |
+        LC_ALL=C tr ';&|()' '\n\n\n\n\n' |
+        LC_ALL=C sed -E -e 's/^[[:blank:]]+//' -e 's/ +$//' -e '/(^| )(PATH|(DY)?LD_[A-Z_]*|BASH_ENV)=/b' \
+            -e "s/^([A-Za-z_][A-Za-z0-9_]*=[^[:blank:]'\"\\\\]* +)*((time|nice|nohup|timeout +[0-9.]+[smhd]?) +)*//" |
         {
             found=1
             while IFS= read -r part; do
