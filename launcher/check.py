@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from launcher.base import paths, secrets, shapes
 from launcher.base.names import PROMISES, Promise
-from launcher.claude import arguments, keys, locations, variables, versions
+from launcher.claude import arguments, keys, locations, machine_guard, variables, versions
 from launcher.claude.settings import MANAGED, OURS, REPOSITORY, Layer, Settings, entry_paths, rule_path, rule_pattern
 from launcher.model.findings import Finding
 from launcher.model.plan import InGuest, Plan
@@ -283,8 +283,10 @@ class Check:
 
     def helpers(self) -> Iterator[Opening]:
         """One that can run the project's code has to start through the session's prefix."""
-        prefixes = (f"{self.host.session}/prefix", locations.MACHINE_GUARD)
-        if self.settings.variable(variables.PREFIX, self.env)[0] in prefixes or self.settings.value("disableAllHooks"):
+        prefix = self.settings.variable(variables.PREFIX, self.env)[0]
+        if prefix == machine_guard.SCRIPT and machine_guard.SESSION_PREFIX in self.host.disk.text(prefix):
+            prefix = self.settings.variable(machine_guard.SESSION_PREFIX, self.env)[0]  # which that passes on to
+        if prefix == f"{self.host.session}/prefix" or self.settings.value("disableAllHooks"):
             return
         for helper in self.host.helpers:
             if helper.tie:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 
 from launcher.base.names import RouteName
+from launcher.features import prefix
 from launcher.model import environment, findings
 from launcher.model.launch import Launch
 from launcher.model.plan import Plan
@@ -33,7 +34,9 @@ def _against_scrub(launch: Launch, set_up: SetUp) -> Iterator[str]:
 def _against_foreground(launch: Launch, set_up: SetUp) -> Iterator[str]:
     if "foreground" not in launch.config.policy.allowed_routes:
         yield "the policy does not allow foreground"
-    if launch.host.platform == "macos" and not launch.host.remembers(foreground.SHOWN_ON_THIS_MAC):
+    # The machine-wide guard leaves a Mac no background route to take in the meantime.
+    is_trusted = launch.host.remembers(foreground.SHOWN_ON_THIS_MAC) or prefix.is_behind_machine_guard(launch)
+    if launch.host.platform == "macos" and not is_trusted:
         yield "`sbx-claude sbx verify` has not shown foreground on this Mac"
     for gap in findings.gaps(set_up("foreground").findings):
         yield f"foreground is ruled out: {gap.message}"

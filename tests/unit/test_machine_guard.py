@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from launcher import check
 from launcher.claude import locations, machine_guard
 from launcher.claude.machine_guard import ADMIN_PREFIX, CANARY, SCRIPT, SESSION_PREFIX
 from launcher.claude.settings import Layer
@@ -16,6 +17,8 @@ from launcher.features.guard import machine
 from launcher.host import scopes
 from tests.conftest import need
 from tests.harness.facts import PaperDisk, gap_ids, planned
+from tests.unit import verdicts
+from tests.unit.spoiling import without
 
 PREFIX = "CLAUDE_CODE_SHELL_PREFIX"
 SHELLS = {"dash": ["dash"], "bash": ["bash", "--posix"], "zsh": ["zsh", "--emulate", "sh"]}
@@ -97,6 +100,24 @@ def test_only_the_real_script_counts_as_leading_to_the_sessions_prefix():
     assert (guarded().route, gap_ids(guarded())) == ("foreground", [])
     assert "prefix-taken" in gap_ids(guarded(text='#!/bin/sh\nexec sh -c "$1"\n'))
     assert "prefix-taken" in gap_ids(guarded(scopes={"parent": {"env": {SESSION_PREFIX: "/x"}}}))
+
+
+def test_a_mac_takes_foreground_since_background_is_off():
+    assert (guarded(platform="macos").route, guarded(platform="macos").verdict) == ("foreground", "contained")
+
+
+@pytest.mark.parametrize(("file", "admin"), [(machine_guard.drop_in("linux"), ""), ("mdm.plist", "/opt/audit")])
+def test_a_guest_gets_no_setting_that_names_the_script(file, admin):
+    plan = planned(base="vm", engines=("podman",), layers=(Layer("managed", file, machine_guard.settings(admin)),))
+    carried = plan.start.guest.managed
+    assert carried.get("env", {}).get(PREFIX, "") == admin and (admin or (carried, plan.verdict) == ({}, "contained"))
+
+
+def test_the_check_takes_the_guard_only_with_the_way_on_to_the_sessions_prefix():
+    facts = {"scopes": {"managed": machine_guard.settings()}, "disk": PaperDisk(texts={SCRIPT: machine.script()})}
+    facts["helpers"] = verdicts.hook()
+    plan = planned(**facts)
+    assert plan.verdict == "contained" and check.unaccounted(without(f"env.{SESSION_PREFIX}")(plan))
 
 
 def test_a_users_own_prefix_runs_as_it_did_before():

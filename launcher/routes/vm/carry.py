@@ -2,7 +2,7 @@
 
 from launcher.base import shapes
 from launcher.base.files import Table
-from launcher.claude import variables
+from launcher.claude import machine_guard, variables
 from launcher.claude.keys import KEYS
 from launcher.claude.settings import merged
 from launcher.model.launch import Launch
@@ -53,7 +53,10 @@ def user_settings(launch: Launch) -> Table:
 
 
 def managed_settings(launch: Launch) -> Table:
-    return _less(merged([layer for layer in launch.settings.layers if layer.scope == "managed"]), _HOST_ONLY)
+    """Without the machine-wide guard, whose script is on the host."""
+    layers = [layer for layer in launch.settings.layers if layer.scope == "managed"]
+    carried = merged([layer for layer in layers if not layer.file.endswith(machine_guard.DROP_IN)])
+    return _less(machine_guard.taken_out(carried), _HOST_ONLY)
 
 
 def onboarding(hosts: Table, trusted: list[str]) -> Table:
