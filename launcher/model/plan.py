@@ -8,6 +8,7 @@ from launcher.base.errors import Failure
 from launcher.base.files import Table
 from launcher.base.names import RouteName, Verdict
 from launcher.claude import variables, versions
+from launcher.claude.machine_guard import SESSION_PREFIX
 from launcher.model import findings
 from launcher.model.findings import Finding
 from launcher.model.guest import Guest
@@ -128,7 +129,13 @@ class Plan(NamedTuple):
         """The whole of it. What described an outer session, inside which this launch is, stays behind."""
         outer = (*self.exports, variables.PROJECT_DIR) if self.configured else ()
         env = {name: value for name, value in self.launch.host.env.items() if name not in outer}
-        return {**env, **self.env, DEPTH: str(depth(env) + 1)}
+        env = {**env, **self.env, DEPTH: str(depth(env) + 1)}
+        # Under the desktop app, Claude Code's own environment outranks the `env` of all settings.
+        ours = self.innermost.launch.settings.ours().get("env", {}) if self.configured else {}
+        for name in (variables.PREFIX, variables.ENV_FILE, SESSION_PREFIX):
+            if name in ours:
+                env.pop(name, None)
+        return env
 
     def adding(self, *more: Finding) -> "Plan":
         return self._replace(findings=findings.ordered((*self.findings, *more)))

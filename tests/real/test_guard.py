@@ -231,3 +231,10 @@ def test_claude_codes_own_edits_work_as_ever(real):
     screen.until(lambda: "esc to interrupt" not in screen.text)
     assert attempt(real, screen) == CONTAINED
     assert json.loads(real.read(SETTINGS["user"]))["model"] == "haiku" and answers(real) == ["none"]
+
+
+def test_the_desktop_apps_variables_do_not_displace_the_prefix(real):
+    real.write("hook.sh", "touch ran ~/work/other/leak")
+    real.settings(user={"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "sh hook.sh"}]}]}})
+    real.launch("-p", "hello", env={"CLAUDE_CODE_ENTRYPOINT": "claude-desktop", "CLAUDE_CODE_SHELL_PREFIX": ""})
+    assert real.path("ran").exists() and not real.path("~/work/other/leak").exists()
