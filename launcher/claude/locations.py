@@ -28,8 +28,10 @@ _STORES = {
     "gh": ".config/gh .config/hub",
     "glab": ".config/glab-cli Library/Application+Support/glab-cli",
     "netrc": ".netrc .authinfo",
-    "npm": ".npmrc .yarnrc.yml .bunfig.toml .config/pnpm/rc",
-    "pypi": ".pypirc .config/pypoetry/auth.toml .local/share/uv/credentials",
+    "npm": """.npmrc .yarnrc .yarnrc.yml .bunfig.toml .config/pnpm/rc .config/pnpm/auth.ini .config/pnpm/config.yaml
+        Library/Preferences/pnpm/rc Library/Preferences/pnpm/auth.ini Library/Preferences/pnpm/config.yaml""",
+    "pypi": """.pypirc .config/pypoetry/auth.toml Library/Application+Support/pypoetry/auth.toml
+        .local/share/uv/credentials .rattler/credentials.json .mamba/auth""",
     "git": ".git-credentials .config/git/credentials",
     "cargo": ".cargo/credentials.toml .cargo/credentials",
     "maven": ".m2/settings.xml .m2/settings-security.xml",
@@ -75,7 +77,8 @@ MOVES = dict(
     SDKMAN_DIR=.sdkman RBENV_ROOT=.rbenv GOPATH=go GOMODCACHE=go/pkg/mod GOROOT=sdk BUN_INSTALL=.bun
     PNPM_HOME=.local/share/pnpm PLAYWRIGHT_BROWSERS_PATH=.cache/ms-playwright JAVA_HOME=.jdks
     UV_PYTHON_INSTALL_DIR=.local/share/uv/python UV_TOOL_DIR=.local/share/uv/tools MAMBA_ROOT_PREFIX=micromamba
-    CONDA_PREFIX=.conda/envs VIRTUAL_ENV=.virtualenvs GIT_CONFIG_GLOBAL=.gitconfig""".split()
+    CONDA_PREFIX=.conda/envs VIRTUAL_ENV=.virtualenvs GIT_CONFIG_GLOBAL=.gitconfig PNPM_CONFIG_HOME=.config/pnpm
+    POETRY_CONFIG_DIR=.config/pypoetry BUNDLE_USER_CONFIG=.bundle/config MISE_CONFIG_DIR=.config/mise""".split()
 )
 # Folders of settings: wherever a variable puts one, it is hidden like a dot entry.
 SETTINGS_FOLDERS = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "CLAUDE_CONFIG_DIR", "ZDOTDIR")

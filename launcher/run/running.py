@@ -92,11 +92,7 @@ def judge_meant(call: ClaudeArgs, everything: list[jobs.Job], one: Callable[[job
     wanted = jobs.named_in(call).lower()
     if not wanted:
         return ()  # Claude Code prints its usage
-    meant = [job for job in everything if job.id == wanted] or [
-        job
-        for job in everything
-        if job.id.startswith(wanted) or wanted.startswith(job.id) or wanted in job.name.lower()
-    ]
+    meant = jobs.meant_by(wanted, everything)
     if not meant:
         message = f"No background session matches {wanted}, so what it can reach is not known"
         fix = "`sbx-claude sbx ps` lists the sessions."

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from launcher.base import files, process
+from launcher.base import process
 from launcher.engines import ending
 from launcher.features.table import FEATURES
 from launcher.host import jobs
@@ -79,9 +79,7 @@ def _while_launcher_lives(state: str, record: Record, ticks: Ticks) -> None:
 
 def _has_a_process(host: Host) -> bool:
     ours = {job.id for job in jobs.using(jobs.read_all(host.config_dir), os.path.join(host.session, SETTINGS))}
-    folder = os.path.join(host.config_dir, "sessions")
-    running = (files.peek_json(os.path.join(folder, name)) for name in files.names(folder) if name.endswith(".json"))
-    return any(str(each.get("jobId")) in ours and process.birth(each.get("pid", 0)) is not None for each in running)
+    return any(each.job in ours for each in jobs.running(host.config_dir))
 
 
 def _while_kept(host: Host) -> None:

@@ -201,6 +201,23 @@ def test_a_detached_session_can_be_listed_and_attached(vm):
     wait_until(lambda: vm.json("ps")["sessions"] == [])
 
 
+def test_resuming_in_a_guest_keeps_the_profile_and_spares_a_live_session(vm):
+    first, second = vm.session(*GUEST, "first-words"), vm.session(*GUEST, "second-words")
+    first.wait("stub answer")
+    second.wait("stub answer")
+    first.leave()
+    printed = re.findall(r"--resume ([0-9a-f-]{36})", first.raw.decode(errors="replace"))[-1]
+    second.bang("true")  # which makes its conversation the latest
+    again = vm.session(*GUEST, "--continue")
+    again.wait("first-words")
+    third = vm.terminal("sbx-claude", "--resume", printed)
+    third.wait("under the profile guest(?s:.*)open in another terminal(?s:.*)do not start")
+    third.send("\r")
+    assert third.status() == 77
+    assert (again.leave(), second.leave()) == (0, 0)
+    vm.wait_until_tidy()
+
+
 def test_named_mounts(vm):
     vm.write("~/data/file", "data\n")
     vm.write("~/scratch/file", "")
