@@ -39,7 +39,7 @@ def in_force(folder: str) -> Table:
 def gaps(folder: str) -> list[Finding]:
     """Those that grants have opened. Taking one back closes none: a helper that it let out may still be running."""
     found = (Finding(*fields) for fields in files.peek_json(os.path.join(folder, FILE)).get("gaps", ()))
-    return [finding._replace(opens=tuple(finding.opens)) for finding in found]
+    return [finding._replace(opens=tuple(finding.opens), say=None) for finding in found]
 
 
 def granted(folder: str) -> Iterator[tuple[str, str | int]]:
@@ -51,7 +51,7 @@ def granted(folder: str) -> Iterator[tuple[str, str | int]]:
 
 
 def write(folder: str, helpers: Table, ports: Table, new_gaps: list[Finding]) -> None:
-    every = list(dict.fromkeys((*gaps(folder), *new_gaps)))
+    every = [*gaps(folder), *new_gaps]
     files.write(os.path.join(folder, FILE), json.dumps({"helpers": helpers, "ports": ports, "gaps": every}))
 
 

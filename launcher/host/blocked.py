@@ -20,6 +20,7 @@ NEWEST = 5  # conversations
 TAIL_BYTES = 1 << 23
 MAX_LINE = 1000  # an error message is shorter
 
+_COLOUR = r"\x1b\[[\d;]*m"
 _DENIED = rb"deny network-outbound ([a-zA-Z0-9][a-zA-Z0-9.-]{0,252}):(\d{1,5})\b"
 _STAMP = rb'"timestamp": ?"([\dT:.-]+)Z"'
 # As in `127.0.0.1:6379`, `localhost port 6379`, `(127.0.0.1), port 5432` and `('localhost', 6379)`.
@@ -128,7 +129,9 @@ def _lines(said: Iterable[Said], *words: str) -> Iterator[Said]:
     for text, cwd in said:
         lower = text.lower()
         if any(word in lower for word in words):
-            yield from (Said(line, cwd) for line in text.splitlines() if len(line) < MAX_LINE)
+            for line in re.sub(_COLOUR, "", text).replace("\t", " ").splitlines():
+                if len(line) < MAX_LINE and (line + cwd).isprintable():
+                    yield Said(line, cwd)
 
 
 def local_ports(said: Iterable[Said]) -> dict[int, bool]:
@@ -160,8 +163,6 @@ def _folder_for(path: str, line: str, home: str) -> str:
 def unwritten(said: Iterable[Said], home: str) -> Iterator[tuple[str, str]]:
     """Each real path that could not be written, with the place to grant."""
     for line, cwd in _lines(said, "read-only", "denied", "not permitted", "file-write", "to push", "git repository"):
-        if "\0" in line + cwd:
-            continue
         if pushed := re.search(_NOT_PUSHED, line):
             path = os.path.realpath(paths.absolute((pushed[1] or pushed[2]).removeprefix("file://"), home, cwd))
             yield from ((bare, bare) for bare in (path, path + ".git") if os.path.isfile(f"{bare}/HEAD"))

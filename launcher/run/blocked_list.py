@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from itertools import islice
 from typing import NamedTuple
 
 from launcher.base import files, paths, process, shapes
@@ -18,7 +19,7 @@ from launcher.features import live
 from launcher.features.helpers import failures
 from launcher.features.ports import feature as ports
 from launcher.features.ports import status
-from launcher.host import blocked
+from launcher.host import blocked, jobs
 from launcher.host.blocked import Entry, Said
 from launcher.model import grants
 from launcher.model.access import values
@@ -29,6 +30,7 @@ from launcher.state import session_records
 from launcher.state.session_records import Record
 
 CONVERSATIONS = "conversations.json"  # in a session's folder
+MOST_EXAMINED = 300  # ports or paths, since a command can name any number of them
 MOST_OF_A_KIND = 30
 MOST_SESSIONS = 5  # that are kept for a project
 
@@ -89,7 +91,7 @@ def still_closed(launch: Launch, entries: Iterable[Entry]) -> list[Entry]:
 
 def _unreached(said: list[Said], served: list[int]) -> Iterator[Entry]:
     """A port that no error message names counts only if a program on the host listens there."""
-    for port, failed in blocked.local_ports(said).items():
+    for port, failed in islice(blocked.local_ports(said).items(), MOST_EXAMINED):
         if port not in served and ((failed and port < status.CHOSEN_BY_KERNEL) or ports.is_in_use(port)):
             yield blocked.entry("reach", port)
 
@@ -98,7 +100,7 @@ def _unwritten(launch: Launch, said: list[Said]) -> Iterator[Entry]:
     """An error about a hidden file may be about reading it, and a credential store is never offered."""
     access, home = launch.access, launch.host.home
     stores = (*values(access.unread_by_tools), launch.host.config_dir)
-    for path, place in dict.fromkeys(blocked.unwritten(said, home)):
+    for path, place in dict.fromkeys(islice(blocked.unwritten(said, home), MOST_EXAMINED)):
         is_hidden_file = os.path.isfile(path) and not access.can_read(path)
         is_private = paths.within(home, place) or any(paths.overlap(place, store) for store in stores)
         if not (is_hidden_file or is_private or access.can_write(path) or why_read_only(launch, path)):
@@ -125,13 +127,6 @@ def gathered(launch: Launch, folder: str, texts: list[bytes], began: float) -> l
     return still_closed(launch, opens)
 
 
-def running_conversations(config_dir: str) -> list[files.Table]:
-    """Claude Code's notes on its processes: each has a `pid` and a `sessionId`, and in the background a `jobId`."""
-    folder = os.path.join(config_dir, "sessions")
-    notes = (files.peek_json(os.path.join(folder, name)) for name in files.names(folder) if name.endswith(".json"))
-    return [note for note in notes if isinstance(note.get("pid"), int) and process.birth(note["pid"]) is not None]
-
-
 def conversations_of(folder: str) -> list[str]:
     """Those that a session has had, the present one last."""
     return list(shapes.lookup(files.load_state(os.path.join(folder, CONVERSATIONS), ids=list), "ids") or ())
@@ -141,12 +136,12 @@ def note_conversation(folder: str) -> None:
     """Claude Code forgets which conversation a process had when that ends, so it is noted while it runs."""
     if not (record := session_records.load(folder)):
         return
-    for note in running_conversations(record.config_dir):
-        name, known = str(note.get("sessionId")), conversations_of(folder)
-        is_ours = note["pid"] == record.pid or (record.job and note.get("jobId") == record.job)
-        if is_ours and conversations.is_id(name) and known[-1:] != [name]:
+    for each in jobs.running(record.config_dir):
+        is_ours = each.pid == record.pid or (each.job and each.job == record.job)
+        known = conversations_of(folder) if is_ours else []
+        if is_ours and conversations.is_id(each.conversation) and known[-1:] != [each.conversation]:
             with suppress(OSError):
-                files.save_state(os.path.join(folder, CONVERSATIONS), {"ids": [*known, name]})
+                files.save_state(os.path.join(folder, CONVERSATIONS), {"ids": [*known, each.conversation]})
 
 
 def transcripts_of(record: Record, began: float) -> list[str]:

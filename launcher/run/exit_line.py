@@ -18,7 +18,9 @@ from launcher.state import seen, session_records
 
 NOTICES = "notices"  # in a session's folder, one on each line
 SHOWN = 5  # of a kind
-LOOK_SECONDS = 0.5
+LOOK_SECONDS = 1  # between two looks at which conversation the session has
+PICK = "Choose what to open: sbx-claude sbx allow"
+PICK_AND_RESUME = "Choose what to open, and go on with this conversation: sbx-claude sbx allow --resume"
 # For each kind but helpers: how it is said, and what its grant takes.
 KINDS = {
     "domain": ("hosts were blocked", "HOST"),
@@ -64,17 +66,12 @@ def _say(launch: Launch, texts: list[bytes], conversation: str, began: float, wh
     ended = blocked_list.Ended(entries if is_news else [], conversation, profile.name, host.project.cwd, where)
     blocked_list.keep(host, ended)
     if is_news:
-        step = (
-            "and go on with this conversation: sbx-claude sbx allow --resume"
-            if conversation
-            else "first: sbx-claude sbx allow"
-        )
-        terminal.say("the sandbox stood in the way in this session", *_lines(entries), f"Choose what to open {step}")
+        step = PICK_AND_RESUME if conversation else PICK
+        terminal.say("the sandbox stood in the way in this session", *_lines(entries), step)
 
 
 def _conversation(paths: Sequence[str]) -> str:
-    names = (os.path.basename(path).removesuffix(".jsonl") for path in paths)
-    return next(filter(conversations.is_id, names), "")
+    return next(filter(conversations.is_id, map(conversations.id_of, paths)), "")
 
 
 def say_after(launch: Launch, began: float, where: str = "") -> None:

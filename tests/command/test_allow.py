@@ -196,7 +196,7 @@ def test_the_picker_grants_only_what_is_ticked(world, claude):
     denials = "".join(f"deny network-outbound {host}\n" for host in ("a.example.com:443", "b.example.com:8443"))
     world.write(TRANSCRIPT, json.dumps({"message": f"<sandbox_violations>\n{denials}"}))
     assert "sbx allow domain b.example.com:8443" in allow(world).stdout
-    for keys, expected in (("\r", []), ("j \r", [("domain", "b.example.com:8443", "project")])):
+    for keys, expected in (("\r", []), (" \x03", []), ("j \r", [("domain", "b.example.com:8443", "project")])):
         screen = world.terminal("sbx-claude", "sbx", "allow")
         screen.wait(r"\[ \] domain a.example.com\n\[ \] domain b.example.com:8443")
         screen.send(keys)

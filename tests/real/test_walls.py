@@ -115,3 +115,19 @@ def test_ports_belong_to_one_session(real):
     assert "port 3000 cannot be opened on the host" in first.text
     squatter.send("\x03")
     wait_until(lambda: real.run("socat", "-u", "TCP:localhost:3000", "-").stdout == "first\n")
+
+
+def test_a_helper_moves_while_the_session_runs(real):
+    real.write("hook.sh", f"echo ran >>{HOME}/work/other/file\n")
+    real.settings(project={"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "sh ./hook.sh"}]}]}})
+    screen = real.session()
+    screen.bang("true")
+    (entry,) = wait_until(lambda: real.json("allow", "--blocked")["blocked"])
+    assert (entry["kind"], entry["value"]) == ("helper", "hook.sh") and real.read("~/work/other/file") == ""
+    assert "has it from the helper's next start" in real.sh("sbx-claude sbx allow helper hook.sh")
+    screen.bang("true")
+    wait_until(lambda: real.read("~/work/other/file"))
+    (session,) = real.json("ps")["sessions"]
+    assert session["verdict"] == "partial" and [each["key"] for each in session["live_grants"]] == ["helpers.trusted"]
+    listing = real.sh("sbx-claude sbx ps")
+    assert "granted since it started: helper hook.sh" in listing and "holds back" not in listing

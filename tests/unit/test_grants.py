@@ -125,6 +125,8 @@ def test_ports_in_what_commands_say(text, found):
         ("error: failed to push some refs to 'file://{home}/bare.git'", "bare.git"),
         ("fatal: '../bare' does not appear to be a git repository", "bare.git"),
         ("error: failed to push some refs to 'git@example.com:a/b.git'", None),
+        ("\x1b[31mtouch: '{home}/other/new'\x1b[0m: Read-only file system", "other"),
+        ("touch: '{home}/other/\ud800\0': Read-only file system", None),
         ("cat: {home}/other/file: Operation not permitted", None),
     ],
 )

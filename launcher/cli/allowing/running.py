@@ -63,7 +63,7 @@ def _relay_follows(folder: str, wanted: Table) -> bool:
 
 
 def _update(record: Record, launched: Table, removed: Sequence[Grant]) -> Iterator[str]:
-    """Write the session's live.json, and yield what its user should know. What a launch would be refused, it is too."""
+    """Write the session's live.json, and yield what its user should know."""
     folder, relayed = record.folder, status.load(record.folder)
     try:
         plan = _planned_again(record, launched)
@@ -74,13 +74,12 @@ def _update(record: Record, launched: Table, removed: Sequence[Grant]) -> Iterat
         wanted, gaps = _without(live.in_force(folder), removed), []
         yield f"It gets nothing new, since its launch would now be {refusal}"
     else:
-        launch = plan.launch
-        wanted = {"helpers": launch.config.profile.helpers, "ports": {k: ports.opened(launch, k) for k in ports.OPENS}}
-        gaps = [
-            gap for gap in findings.gaps(plan.findings) if gap.id == "helper-open" and gap.message not in record.exits
-        ]
-        yield from (f"It is now {gap.severity}: {gap.message}." for gap in gaps if gap not in live.gaps(folder))
-        fresh = [port for port in wanted["ports"]["serve"] if port not in relayed.serve and relayed.can_change]
+        launch, known = plan.launch, [*record.exits, *(gap.message for gap in live.gaps(folder))]
+        opened = {kind: ports.opened(launch, kind) for kind in ports.OPENS}
+        wanted = {"helpers": launch.config.profile.helpers, "ports": opened}
+        gaps = [gap for gap in findings.gaps(plan.findings) if gap.id == "helper-open" and gap.message not in known]
+        yield from (f"It is now {gap.severity}: {gap.message}." for gap in gaps)
+        fresh = [port for port in opened["serve"] if port not in relayed.serve and relayed.can_change]
         yield from (f"Note that {line}." for line in ports.rivals(launch.host._replace(session=folder), fresh))
     live.write(folder, wanted["helpers"], wanted["ports"], gaps)
     if relayed.can_change and not _relay_follows(folder, wanted["ports"]):

@@ -17,7 +17,7 @@ from launcher.cli.launch import plan_for
 from launcher.config import keys
 from launcher.config.editing import Grant
 from launcher.features.helpers import placement
-from launcher.host import blocked, gather
+from launcher.host import blocked, gather, jobs
 from launcher.host.blocked import Entry
 from launcher.host.gather import Workspace
 from launcher.model import findings
@@ -124,6 +124,15 @@ def _picked(entries: Sequence[Entry]) -> list[Grant]:
     if not chosen:
         terminal.show("Nothing was granted.")
     return chosen
+
+
+def _offered(entries: Sequence[Entry]) -> list[Grant]:
+    """As `_picked`, where cancelling is no failure."""
+    try:
+        return _picked(entries)
+    except Refused:
+        terminal.show("Nothing was granted.")
+        return []
 
 
 def _tell_sessions(workspace: Workspace, changes: Sequence[Change]) -> bool:
@@ -240,7 +249,7 @@ def _grant(workspace: Workspace, before: Plan, wanted: Sequence[Grant], options:
 
 def _to_resume(workspace: Workspace, here: Launch) -> Ended:
     """The one that last ended in this terminal, or else in any. One that is running again is left alone."""
-    busy = {note.get("sessionId") for note in blocked_list.running_conversations(here.host.config_dir)}
+    busy = {each.conversation for each in jobs.running(here.host.config_dir)}
     found = [each for each in blocked_list.load(here.host) if each.conversation and each.conversation not in busy]
     if found:
         return next((each for each in found if each.terminal == blocked_list.terminal_of(0)), found[0])
@@ -284,6 +293,6 @@ def run(options: Namespace) -> int:
         print_json({"blocked": [entry._asdict() for entry in _blocked(workspace, before.launch)]})
     elif options.blocked:
         _show(_blocked(workspace, before.launch))
-    elif wanted := named or _picked(_blocked(workspace, before.launch)):
+    elif wanted := named or _offered(_blocked(workspace, before.launch)):
         _grant(workspace, before, wanted, options)
     return 0

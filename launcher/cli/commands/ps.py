@@ -29,9 +29,7 @@ def _live_grants(session: census.Session) -> list[editing.Grant]:
 
 
 def as_json(session: census.Session) -> Table:
-    record = session.record
-    found = findings.ordered((*session.findings, *(live.gaps(record.folder) if record else ())))
-    ports = status.load(record.folder) if record else None
+    ports = status.load(session.record.folder) if session.record else None
     return {
         "pid": session.pid,
         "id": session.job,
@@ -39,11 +37,11 @@ def as_json(session: census.Session) -> Table:
         "version": session.version,
         "profile": session.record.profile if session.record else None,
         "route": session.route,
-        "verdict": findings.lowered("contained", found),
+        "verdict": findings.lowered("contained", session.findings),
         "guard": session.guard,
         "bypassed": session.record is None,
         "loosened": bool(session.loosened),
-        "findings": [finding.as_json() for finding in found],
+        "findings": [finding.as_json() for finding in session.findings],
         "ports": {"serve": ports.serve, "reach": ports.reach} if ports else None,
         "live_grants": [{"kind": each.kind, "value": each.value, "key": each.key} for each in _live_grants(session)],
     }
@@ -53,7 +51,8 @@ def _remark(session: census.Session) -> str:
     if session.record is None:
         return "BYPASSED the launcher"
     how = "in its settings files, which the guard holds back" if session.guard else "since it started"
-    remarks = [f"LOOSENED {how}: {gap.source or gap.message}" for gap in session.loosened[:1]]
+    unasked = [gap for gap in session.loosened if gap not in live.gaps(session.record.folder)]
+    remarks = [f"LOOSENED {how}: {gap.source or gap.message}" for gap in unasked[:1]]
     if granted := _live_grants(session):
         remarks.append(f"granted since it started: {', '.join(map(str, granted))}")
     return "; ".join(remarks)

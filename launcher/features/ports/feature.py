@@ -162,14 +162,18 @@ def _prologue(plan: Plan) -> Iterator[str]:
         yield from (f"{script} {kind} {port}" for kind in OPENS for port in opened(launch, kind))
 
 
+def _run_relay(folder: str, serve: list[int], reach: list[int]) -> None:
+    # Imported here, in the session's process: it needs ctypes, which is too slow for a launch to wait for.
+    from launcher.features.ports.relay import Relay
+
+    Relay(folder, serve, reach).run()
+
+
 def _serve(plan: Plan) -> None:
     launch = plan.innermost.launch
     serve, reach = opened(launch, "serve"), opened(launch, "reach")
     if _has_relay(launch):
-        # Imported here, in the session's process: it needs ctypes, which is too slow for a launch to wait for.
-        from launcher.features.ports.relay import Relay
-
-        loopback.in_thread(Relay(launch.host.session, serve, reach).run)
+        loopback.in_thread(_run_relay, launch.host.session, serve, reach)
     elif serve or reach:
         with suppress(OSError):
             status.save(plan.launch.host.session, status.Status(serve, reach, [], can_change=False))

@@ -7,13 +7,15 @@ import os
 import socket
 import struct
 import threading
-from collections.abc import Container, Iterator
+import time
+from collections.abc import Iterator
 from contextlib import suppress
 
 from launcher.base import process
 from launcher.features import loopback
 
 NS_GET_USERNS = 0xB701
+RECENT_SECONDS = 2  # a sandbox that is still being set up may not let us in at the first look
 BATCH = 8  # connections that one fork makes sockets for
 
 # From sock_diag(7): a dump of the TCP sockets in one state.
@@ -99,16 +101,28 @@ def _starts_a_command(pid: int, mark: tuple[str, str]) -> bool:
         return b"\0--setenv\0SANDBOX_RUNTIME\0" in file.read() and mark in process.environment_of(pid).items()
 
 
-def running(mark: tuple[str, str], known: Container[tuple[int, str]]) -> Iterator[tuple[int, str]]:
-    """The id and birth of the first process of each of the session's commands.
+class Search:
+    """For the first process of each of a session's commands.
 
     A command can forge its own variables. So `mark` is looked for in the process that started the sandbox, which is
     outside every sandbox.
     """
-    host = _network("self")
-    for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):
-        with suppress(OSError):
-            if _network(pid) == host or not (birth := process.birth(pid)):
-                continue
-            if (pid, birth) in known or (_network(parent := _parent(pid)) == host and _starts_a_command(parent, mark)):
-                yield pid, birth
+
+    def __init__(self, mark: tuple[str, str]) -> None:
+        self._mark = mark
+        self._first_seen: dict[int, float] = {}
+
+    def _recent(self) -> list[int]:
+        """Looking into every process would take milliseconds, each time."""
+        now, pids = time.monotonic(), (int(name) for name in os.listdir("/proc") if name.isdigit())
+        self._first_seen = {pid: self._first_seen.get(pid, now) for pid in pids}
+        return [pid for pid, since in self._first_seen.items() if now - since < RECENT_SECONDS]
+
+    def started(self) -> Iterator[tuple[int, str]]:
+        """The id and birth of those that have started lately."""
+        host = _network("self")
+        for pid in self._recent():
+            with suppress(OSError):
+                is_first = _network(pid) != host and _network(parent := _parent(pid)) == host
+                if is_first and (birth := process.birth(pid)) and _starts_a_command(parent, self._mark):
+                    yield pid, birth

@@ -37,7 +37,7 @@ def _sockets(network: Network) -> loopback.Sockets:
 class Relay:
     def __init__(self, folder: str, serve: list[int], reach: list[int]) -> None:
         self._folder, self._pipe = folder, os.path.join(folder, status.WAKE)
-        self._mark = (variables.ENV_FILE, os.path.join(folder, COMMAND_ENV))
+        self._search = namespaces.Search((variables.ENV_FILE, os.path.join(folder, COMMAND_ENV)))
         self._status = status.Status(serve, reach, [], can_change=True)
         self._saved: status.Status | None = None
         self._commands: dict[tuple[int, str], Command] = {}
@@ -52,7 +52,7 @@ class Relay:
             with suppress(OSError):  # a command has just ended, or the disk is full: the next round sees to it
                 if woken or time.monotonic() - searched >= SEARCH_SECONDS:
                     searched = time.monotonic()
-                    self._search()
+                    self._join_new_commands()
                 self._follow_grants()
                 self._update()
                 self._keep_pipe()
@@ -70,8 +70,8 @@ class Relay:
                 os.read(descriptor, 1 << 16)
         return bool(woken)
 
-    def _search(self) -> None:
-        for first in namespaces.running(self._mark, self._commands):
+    def _join_new_commands(self) -> None:
+        for first in self._search.started():
             if first not in self._commands:
                 with suppress(OSError):
                     self._commands[first] = Command(*first)
