@@ -11,28 +11,64 @@ on:
 permissions:
   contents: read
 
+defaults:
+  run:
+    shell: bash # with pipefail
+
 jobs:
-  test:
-    strategy:
-      fail-fast: false
-      matrix:
-        os: [ubuntu-latest, macos-latest]
-    runs-on: ${{ matrix.os }}
-    timeout-minutes: 90
+  linux:
+    runs-on: ubuntu-latest
+    timeout-minutes: 120
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.x"
+      - uses: mamba-org/setup-micromamba@v2 # for an old bash, shellcheck and actionlint
       - name: Allow user namespaces
-        if: runner.os == 'Linux'
         run: |
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
           sudo apt-get update -qq && sudo apt-get install -y -qq debian-archive-keyring
-      - run: ./run --yes lint
-      - name: Test the pinned Claude Code builds
-        if: github.event_name != 'schedule'
-        run: ./run --yes test ${{ runner.os == 'Linux' && '--no-skips' || '' }}
+      - run: .ci/run
       - name: Test the latest Claude Code
-        if: github.event_name == 'schedule'
+        if: ${{ !cancelled() && github.event_name == 'schedule' }}
         run: ./run --yes against latest
+
+  macos:
+    runs-on: macos-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.x"
+      - run: ./run --yes test
+
+  macos-verify:
+    strategy:
+      fail-fast: false
+      matrix:
+        route: [foreground, background]
+    runs-on: macos-latest
+    timeout-minutes: 20
+    env:
+      BUILD: ${{ github.event_name == 'schedule' && 'latest' || '2.1.358' }}
+      ROUTE: ${{ matrix.route }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.x"
+      - name: Install the launcher and Claude Code, and make a project
+        run: |
+          python -m venv ~/launcher && ~/launcher/bin/pip install --quiet .
+          npm install --prefix ~/claude "@anthropic-ai/claude-code@$BUILD"
+          printf '%s\n' ~/launcher/bin ~/claude/node_modules/.bin >>"$GITHUB_PATH"
+          git init --quiet ~/app
+      - name: Verify
+        run: |
+          cd ~/app
+          sbx-claude sbx verify --profile "$ROUTE" --report | tee -a "$GITHUB_STEP_SUMMARY"
+      - name: Say what may be wrong
+        if: failure()
+        run: cd ~/app && sbx-claude sbx doctor --profile "$ROUTE"
