@@ -156,7 +156,7 @@ def test_the_notice_of_bypass_mode_is_shown_and_the_session_goes_on(real):
     hook = {"type": "command", "command": f"echo $CLAUDE_JOB_DIR >>{HOME}/sessions"}
     world.settings(user={"hooks": {"SessionStart": [{"hooks": [hook]}]}})
     for keys in (["\r"], ["\x1b[B", "\r"]):
-        screen = world.terminal("sbx-claude", "--dangerously-skip-permissions")
+        screen = world.terminal("sbx-claude", *BACKGROUND, "--dangerously-skip-permissions")
         screen.wait("Yes, I accept")
         for key in keys:
             screen.pause(0.5)

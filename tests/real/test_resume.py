@@ -82,6 +82,13 @@ def test_resuming_a_live_session_that_is_not_ours_passes_the_gate(real):
     assert screen.status() == 77 and "not contained" in screen.text
     assert open_conversations(real) == before
 
+    # Once it is stopped, plain `claude` would start it again as it was.
+    real.run("claude", "stop", transcript.stem[:8])
+    wait_until(lambda: not any(entry.get("pid") for entry in real.jobs()))
+    screen = real.session("--profile", "foreground", "--resume", transcript.stem)
+    screen.wait("theirs")
+    assert reached(real, screen.bang) == CONTAINED
+
 
 @pytest.mark.parametrize("made_on", ["scrub", "background"])
 @pytest.mark.older("2.1.314-background")
