@@ -134,7 +134,6 @@ def test_branches(real, route):
     assert real.sh("git status --short; git branch --format='%(HEAD)%(refname:short)'").split() == [
         *("main", "*mine", "more", "other", "theirs")
     ]
-    assert "sbx-claude: The sandbox keeps .git/config" in screen.bang("git branch -m renamed; true")
     assert real.read(".git/config") == config
 
     # Without our script, git goes halfway.

@@ -1,155 +1,142 @@
 #!/bin/sh
-# git inside the sandbox, where .git/config and some paths in the project are read-only, and placeholders lie about.
-here=${0%/*}
-. "$here/shared.sh"
-[ "${GIT_EXEC_PATH-}" != "$here" ] || unset GIT_EXEC_PATH
-set -f
-count=0 options= newline="
+# Git stops halfway at a read-only path, so a command that may write one is first rehearsed on a stage: a scratch copy
+# of the repository. This text travels in a quoted argument, so it has no single quote.
+[ "${GIT_EXEC_PATH-}" != "${0%/*}" ] || unset GIT_EXEC_PATH
+PATH=:$PATH:
+while [ "${PATH#*":${0%/*}:"}" != "$PATH" ]; do PATH=${PATH%%":${0%/*}:"*}:${PATH#*":${0%/*}:"}; done
+PATH=${PATH#:} PATH=${PATH%:}
+sbx_env=$(export -p) # git gets these back
+count=0 options= patch= real= empty= IFS="
 "
-with() { for option; do count=$((count + 1)); eval "option$count=\$option"; options="$options \"\$option$count\""; done; }
+set -f
+with() { for word; do count=$((count + 1)); eval "sbx_$count=\$word"; options="$options \"\$sbx_$count\""; done; }
 run() { eval "git $options \"\$@\""; }
-become() { eval "exec git $options \"\$@\""; }
-say() { printf "sbx-claude: %s\n" "$@" >&2; }
-refuse() { say "$1" "Nothing was changed. Run this in another terminal."; exit 1; }
-
-# The git commands that this one starts come back to this script.
-delegate() {
-    PATH=$PATH:$(git --exec-path)
-    export GIT_EXEC_PATH="$here"
-    become "$@"
+become() { eval "command eval \"\$sbx_env\"; exec git $options \"\$@\""; }
+# What this git starts comes back here.
+delegate() { sbx_env="$sbx_env; export PATH=\"\$PATH:\$(git --exec-path)\" GIT_EXEC_PATH=\"\${0%/*}\""; become "$@"; }
+say() { printf "sbx-claude: %s in another terminal.\n" "$1" >&2; }
+refuse() { say "git $verb would change $1, which the sandbox keeps read-only. Nothing was changed. Run it"; exit 1; }
+has() { glob=$1; shift; for word; do eval "case \$word in $glob) return 0; esac"; done; false; }
+patterns() { printf "%s\n" "$@" | sed "/^$/d; s/[][*?\\ ]/\\\\&/g; s,^,/,"; }
+pathspecs() { for path in $empty; do printf ":(top,literal,exclude)%s\n" "$path"; done; }
+check_husky() {
+    hooks=$(run config --path core.hooksPath) && (cd "$top" && [ -d "$hooks" ]) ||
+        say "husky is not set up, so git skips its hooks. Run \`npm run prepare\`"
 }
 
-# A placeholder is a mount in the work tree that stands for no file.
-ignore_placeholders() {
-    patterns=
-    for path in $(cut -d" " -f5 /proc/self/mountinfo 2>/dev/null); do
-        case $path in *\\*) path=$(printf %b "$(printf %s "$path" | sed "s/\\\\/&0/g")") ;; esac
-        case $path in "$top"/.git/*) continue ;; "$top"/*) ;; *) continue ;; esac
-        if [ -d "$path" ]; then
-            set +f; set -- "$path"/* "$path"/.[!.]*; set -f
-            [ -e "$1" ] || [ -e "$2" ] && continue
-        elif [ -s "$path" ]; then
-            continue
-        fi
-        path=${path#"$top"}
-        case $path in *[!A-Za-z0-9./_-]*) path=$(printf %s "$path" | sed "s/[][*?\\ ]/\\&/g") ;; esac
-        patterns=$patterns$path$newline
-    done
-    [ -n "$patterns" ] && ignored=$(mktemp) || return
-    trap "rm -f \"\$ignored\"" EXIT
-    own=$(run config --path core.excludesFile) || own=${XDG_CONFIG_HOME:-$HOME/.config}/git/ignore
-    { [ ! -r "$own" ] || cat "$own"; printf "\n%s" "$patterns"; } >"$ignored"
-    with -c "core.excludesFile=$ignored"
+set_stage() {
+    stage=$(mktemp -d "$0.XXXXXX") && tree=$stage/tree && mkdir -p "$stage/info" "$stage/objects/info" || exit
+    trap "rm -rf \$stage \$patch" EXIT
+    printf %s "$common/objects" >"$stage/objects/info/alternates"
+    (cd "$common" && cp -R refs packed-refs reftable logs shallow config "$stage"
+        cd "$own" && set +f && cp -R *HEAD BISECT* MERGE* ref* logs *index* rebase-* sequencer "$stage") 2>/dev/null
 }
-
-# The remote branch of that name, if origin or only one remote has it.
-remote_branch() {
-    set -- $(run for-each-ref --format="%(refname:lstrip=2)" "refs/remotes/*/$1")
-    for found; do case $found in origin/*) set -- "$found" ;; esac; done
-    [ $# = 1 ] && printf %s "$1"
-}
-
-# An upstream cannot be recorded, so a branch that has none follows the remote branch of its name.
-assume_upstream() {
-    branch=$(run symbolic-ref -q --short HEAD) && ! run config "branch.$branch.merge" >/dev/null || return
-    if ! found=$(remote_branch "$branch"); then
-        [ "$verb" = push ] && set -- $(run remote) || return
-        case " $* " in *" origin "*) found=origin ;; *) [ $# = 1 ] && found=$1 || return ;; esac
-    fi
-    with -c "branch.$branch.remote=${found%%/*}" -c "branch.$branch.merge=refs/heads/$branch"
-}
-
-# The commit that a command with these arguments moves to, where it names one and no file.
-target() {
-    named=
-    while [ $# -gt 0 ]; do
-        case $1 in
-        -- | -p | --patch | --orphan | --abort | --continue | --skip | --quit) return 1 ;;
-        -[bBcCsX]) [ $# = 1 ] || shift ;;
-        -m) [ "$verb" != merge ] || [ $# = 1 ] || shift ;;
-        -) named=@{-1} ;;
-        -*) ;;
-        *) if [ -z "$named" ]; then named=$1; elif [ "$verb" = checkout ]; then return 1; fi ;;
-        esac
+# No hook, editor or `exec` line runs there, and no remote is reached.
+no_exec="sed -i.old -E \"/^ *(exec|x) /d\""
+staged() (
+    export GIT_ALLOW_PROTOCOL=none GIT_INDEX_FILE="$stage/index" GIT_EDITOR="echo x >>" GIT_SEQUENCE_EDITOR="$no_exec"
+    mkdir -p "$tree/$prefix" && with -C "$tree/$prefix" --git-dir "$stage" --work-tree "$tree" || exit
+    for word in core.hooksPath=/dev/null core.fsmonitor= core.sparseCheckout core.sparseCheckoutCone=0 \
+        user.name=x user.email=x commit.gpgSign=0 maintenance.auto=0; do with -c $word; done
+    run "$@" <"${patch:-/dev/null}" >/dev/null 2>"$stage/errors"
+)
+same_config() { [ "$(git config -lf "$common/config")" = "$(cat "$stage"/config "$stage"/config.worktree 2>/dev/null | git config -lf -)" ]; }
+listing() { (cd "$tree" && find .git $real $empty ! -type d -print -mtime -1 -print | sort); } # a new file twice
+# Prints the read-only paths that git writes. The stage gets only those, and what the arguments name.
+rehearse() {
+    set_stage
+    named= files=
+    for word; do
         shift
+        path=$prefix${word#./}
+        case $word in "$top"/*) path=${word#"$top"/} word=$tree/$path ;; esac
+        [ ! -e "$top/$path" ] || named=$named$IFS$path
+        [ ! -f "$top/$path" ] || files=$files$IFS$path
+        set -- "$@" "$word"
     done
-    case $verb:$named in merge: | rebase:) named="@{upstream}" ;; esac
-    run rev-parse -q --verify "$named^{commit}" 2>/dev/null || remote_branch "$named"
-}
-
-# Git stops halfway at a read-only path, or keeps the old file, so such a move is not begun.
-check_move() {
-    commit=$(target "$@") || return
-    [ "$verb" = rebase ] && run merge-base --is-ancestor "$commit" HEAD && return
-    case $verb in merge) range=HEAD...$commit ;; cherry-pick | revert) range=$commit^! ;; *) range=HEAD..$commit ;; esac
-    stuck=$(run -c core.quotePath=false diff --name-only --no-renames --no-relative --ignore-submodules "$range" -- 2>/dev/null |
-        while IFS= read -r name; do
-            path=$top/$name
-            until [ -e "$path" ] || [ -L "$path" ]; do path=${path%/*}; done
-            [ -L "$path" ] || { [ -w "$path" ] && [ ! -c "$path" ]; } && continue
-            # A file that only lacks write permission is one that git can replace.
-            [ -s "$path" ] && [ -z "$(find "$path" -prune -perm -200)" ] && continue
-            printf %s "$name"
-            break
-        done)
-    [ -z "$stuck" ] || refuse "git $verb would change $stuck, which the sandbox keeps read-only."
-}
+    patterns $real $empty $named >"$stage/info/sparse-checkout"
+    staged sparse-checkout reapply && staged -C "$tree" checkout-index -a
+    (cd "$tree" && rm -rf -- $real && tar -cf - -C "$top" -- $real $files | tar -xf -)
+    find "$tree" -exec touch -ht 200001010000 {} +
+    staged update-index -q --refresh
+    listing >"$stage/before"
+    if [ -d "$own/rebase-merge" ]; then eval "$no_exec \"\$stage/rebase-merge/git-rebase-todo\""
+    elif [ $verb = rebase ] && has "-[ix]*|-[!-]*[ix]*|--ex*|--int*" "$@"; then set -- -if "$@"; fi
+    [ $verb != apply ] || set -- --index "$@"
+    staged $verb "$@"
+    listing | diff "$stage/before" - | sed -n "s/^[<>] //p"
+    same_config || echo .git/config
+} 2>/dev/null
 
 while [ $# -gt 1 ]; do
-    case $1 in
-    -C | -c | --git-dir | --work-tree | --namespace | --config-env) with "$1" "$2"; shift ;;
-    -*) with "$1" ;;
-    *) break ;;
-    esac
+    case $1 in -[Cc] | --git-dir | --work-tree | --namespace | --config-env) with "$1"; shift ;; -*) ;; *) break ;; esac
+    with "$1"
     shift
 done
 verb=${1-}
 case $verb in
-add | status | stash | clean | commit | ls-files | check-ignore | fetch | pull | push | branch | config | remote | submodule | worktree) ;;
-switch | checkout | restore | reset | merge | rebase | cherry-pick | revert | am | apply | rm | mv) ;;
-"" | -* | rev-parse | log | diff | show | cat-file) become "$@" ;;
-*) if run config "alias.$verb" >/dev/null 2>&1; then delegate "$@"; else become "$@"; fi ;;
+add | status | commit | ls-files | clean | fetch | pull | push | branch | config | remote | submodule | worktree) ;;
+stash | switch | checkout | restore | reset | merge | rebase | cherry-pick | revert | bisect | am | apply | rm | mv | read-tree) ;;
+rev-parse) [ $# = 1 ] || become "$@" ;;
+"" | -* | log | diff | show) become "$@" ;;
+*) run config "alias.$verb" >/dev/null 2>&1 && delegate "$@"; become "$@" ;;
 esac
-top=$(run rev-parse --show-toplevel 2>/dev/null) || become "$@"
-case $verb in add | status | stash | clean | commit | ls-files | check-ignore) ignore_placeholders ;; esac
-case $verb in add | status | clean | commit | ls-files | check-ignore) run "$@"; exit ;; esac
+places() { top=$1 common=$2 own=$3 prefix=${4-}; }
+found=$(run rev-parse --path-format=absolute --show-toplevel --git-common-dir --git-dir --show-prefix 2>/dev/null) || become "$@"
+places $found
+# On Linux each read-only path is a mount, and an empty one a placeholder. On macOS the launch lists them.
+mounts=$(cut -d" " -f5 /proc/self/mountinfo 2>/dev/null | sed "s/\\\\/&0/g")
+for path in $(printf "%b\n" $mounts; set +f; printf "%s\n" ${SBX_CLAUDE_READ_ONLY-}); do
+    case $path in "$top"/.git/*) continue ;; "$top"/*) [ -c "$path" ] || [ ! -w "$path" ] || continue ;; *) continue ;; esac
+    if [ -s "$path" ] && [ -n "$(ls -A "$path")" ]; then real=$real$IFS${path#"$top"/}; else empty=$empty$IFS${path#"$top"/}; fi
+done
+[ -n "$real$empty" ] || [ ! -w "$common/config" ] || become "$@"
 shift
-[ ! -c "$top/.gitmodules" ] || with -c fetch.recurseSubmodules=no # or each fetch warns of this placeholder
 
-common=$(run rev-parse --path-format=absolute --git-common-dir)
-if [ -e "$common/config" ] && [ ! -w "$common/config" ]; then
+if has "add|status|stash|commit|ls-files" $verb; then
+    theirs=$(run config --path core.excludesFile) || theirs=${XDG_CONFIG_HOME:-$HOME/.config}/git/ignore
+    draft=$(mktemp "$0.XXXXXX") && { cat "$theirs" 2>/dev/null; echo; patterns $empty; } >"$draft" &&
+        ignored=$0.$(cksum <"$draft") && mv "$draft" "$ignored" && with -c "core.excludesFile=$ignored"
+fi
+[ ! -c "$top/.gitmodules" ] || with -c fetch.recurseSubmodules=no
+# No upstream can be recorded, so a branch without one follows the branch of its name on origin.
+[ -w "$common/config" ] || case $verb in
+pull | push | merge | rebase)
+    branch=$(run symbolic-ref -q --short HEAD) && ! run config "branch.$branch.merge" >/dev/null &&
+        { run show-ref -q "refs/remotes/origin/$branch" || [ "$verb$(run config --bool push.autoSetupRemote)" = pushtrue ]; } &&
+        with -c "branch.$branch.remote=origin" -c "branch.$branch.merge=refs/heads/$branch"
+    [ $verb != push ] || has -- "$@" || set -- "$@" --no-set-upstream ;;
+switch | checkout | branch)
     with -c branch.autoSetupMerge=false
-    case $verb in pull | push | merge | rebase) assume_upstream ;; esac
-    for argument; do
-        shift
-        case $verb:$argument in
-        push:-u | push:--set-upstream) ;;
-        push:-[fqv]u | push:-u[fqv]) set -- "$@" "${argument%u*}${argument#*u}" ;;
-        switch:-t | switch:--track* | checkout:-t | checkout:--track*) set -- "$@" --no-track ;;
-        *) set -- "$@" "$argument" ;;
-        esac
-    done
-    [ "$verb ${1-}" != "submodule add" ] || refuse "git submodule add changes .git/config, which the sandbox keeps read-only."
-fi
-if [ "$verb ${1-}" = "worktree add" ] && [ -d "$common/worktrees" ] && [ ! -w "$common/worktrees" ]; then
-    refuse "git worktree add changes .git/worktrees, which the sandbox keeps read-only."
-fi
+    ! has "-t*|-[qf]t*|--tr*" "$@" || has -- "$@" || set -- "$@" --no-track ;;
+submodule | worktree) ! has add "$@" || refuse ".git/config or .git/worktrees" ;;
+esac
+# The installer of husky would fail on its read-only folder, but gives up quietly if git does.
+case $verb$#${1-} in rev-parse0 | config2core.hooksPath)
+    starter=${npm_lifecycle_script-}$(tr "\0" "\n" 2>/dev/null </proc/$PPID/cmdline | sed -n 2p)
+    case $starter in *hooksPath*) ;; *husky*) check_husky; exit 1 ;; esac ;;
+esac
 case $verb in
+status | ls-files | fetch | push | submodule | worktree | rev-parse) ;;
+commit) [ ! -d "$top/.husky" ] || check_husky ;;
 pull) delegate pull "$@" ;;
-fetch | push) become "$verb" "$@" ;;
-switch | checkout | merge | rebase | cherry-pick | revert) check_move "$@" ;;
-reset) case " $* " in *" --hard "* | *" --keep "* | *" --merge "*) check_move "$@" ;; esac ;;
+add) ! has "-f*|-[!-]*f*|--f*" "$@" || run add -n "$@" </dev/null >/dev/null 2>&1 || set -- "$@" $(pathspecs) ;;
+clean) has "-X*|-[dfinq]*X*" "$@" && not=! || not=; set -- $(patterns $real $empty | sed "s/^/-e$not/") "$@" ;;
+branch | config) # Git wants the lock on its settings even to change nothing. Then the answer is that of the stage.
+    ask() { set_stage; staged $verb "$@"; answer=$?; same_config; }
+    [ $verb = config ] || ask "$@" || has "-[dD]*|-[fq][dD]|--del*" "$@" || refuse .git/config
+    { errors=$(become $verb "$@" 2>&1 >&3); } 3>&1
+    status=$?
+    case $errors in
+    *"$common/config"* | *" .git/config"*) [ $verb = branch ] || ask "$@" || refuse .git/config; cat "$stage/errors" >&2; status=$answer ;;
+    ?*) printf "%s\n" "$errors" >&2 ;;
+    esac
+    exit $status ;;
+*)
+    ! has "bisectrun|bisectv*" "$verb${1-}" || delegate bisect "$@"
+    if has "stashpush|stash-*" "$verb${1-}" && has "-a*|-[kq]a*|--al*" "$@"; then has -- "$@" || set -- "$@" --; set -- "$@" $(pathspecs); fi
+    if has "am|apply" $verb && ! has "[!-]*" "$@" && [ ! -d "$own/rebase-apply" ]; then patch=$(mktemp "$0.XXXXXX"); cat >"$patch"; exec <"$patch"; fi
+    [ -z "$real" ] || run update-index -q --refresh >/dev/null 2>&1 # or git writes a file that was only touched
+    for path in $(rehearse "$@"); do refuse "$path"; done ;;
 esac
-
-{ errors=$(run "$verb" "$@" 2>&1 >&3 3>&-); } 3>&1
-status=$?
-[ -z "$errors" ] || printf "%s\n" "$errors" >&2
-case $errors in
-*"config file $common/"* | *"config file .git/"*)
-    say "The sandbox keeps .git/config read-only, since the host runs what it names. To change it, use another terminal." ;;
-*"Read-only file system"* | *"Device or resource busy"* | *"Operation not permitted"*)
-    say "The sandbox keeps that path read-only, so git may have stopped halfway." \
-        "In another terminal, \`git status\` shows what is left, and \`git restore PATH\` brings a file back."
-    case $status:$errors in 0:*"unable to unlink"*) status=1 ;; esac ;;
-esac
-exit "$status"
+become $verb "$@"
