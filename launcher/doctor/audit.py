@@ -115,6 +115,14 @@ def updates(launch: Launch) -> Iterator[Check]:
         yield Check("audit-updates", "warn", message, fix, key="require_verified")
 
 
+# Each of these looks at more than one value. With it stands what it says when nothing is found.
+WIDER = (
+    (block_overruled, Check("audit-block-overruled", "pass", "No file undoes a block")),
+    (unsandboxable_tools, Check("audit-unsandboxable-tools", "pass", "No such tool is in sight")),
+    (updates, Check("audit-updates", "pass", "Updates cannot move the boundary unnoticed")),
+)
+
+
 def run(launch: Launch) -> Iterator[Check]:
     for name, audit in AUDITS.items():
         found = (
@@ -122,8 +130,5 @@ def run(launch: Launch) -> Iterator[Check]:
         )
         hits = [Check(name, "warn", str(message), audit.fix, file, key) for message, file, key in found if message]
         yield from hits or [Check(name, "pass", audit.passes)]
-    yield from list(block_overruled(launch)) or [Check("audit-block-overruled", "pass", "No file undoes a block")]
-    yield from list(unsandboxable_tools(launch)) or [
-        Check("audit-unsandboxable-tools", "pass", "No such tool is in sight")
-    ]
-    yield from list(updates(launch)) or [Check("audit-updates", "pass", "Updates cannot move the boundary unnoticed")]
+    for look, passes in WIDER:
+        yield from list(look(launch)) or [passes]

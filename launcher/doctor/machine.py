@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from launcher.base import process
+from launcher.base import files, process
 from launcher.base.errors import Failure
 from launcher.claude import variables, versions
 from launcher.doctor import Check
@@ -14,6 +14,7 @@ from launcher.host import binary, jobs
 from launcher.model import findings
 from launcher.model.plan import InGuest, Plan
 from launcher.routes import background
+from launcher.run import service, session, tidy
 
 MEASURED_ON_MACOS = ("this route", "the guard", "the hiding of credentials and the Keychain", "enclosed helpers")
 UNMEASURED_ON_MACOS = (
@@ -133,6 +134,47 @@ def verdict(plan: Plan) -> Iterator[Check]:
     status = {"contained": "pass", "partial": "warn"}.get(plan.verdict, "fail")
     fix = "See the findings below." if findings.gaps(plan.findings) else ""
     yield Check("verdict", status, f"A launch here is {plan.verdict}, on the {plan.route} route ({basis})", fix)
+
+
+def _sandbox_status(plan: Plan) -> process.Result:
+    # Under the scrub variable even this leaves placeholders. It is turned off, and recorded in case managed settings insist.
+    plan = plan._replace(start="replace").with_settings({"env": {variables.SCRUB: "0"}})
+    host, args = plan.launch.host, plan.launch.args
+    sources = [f"--setting-sources={named}" for named in args.values("--setting-sources")[-1:]]
+    argv = [host.claude.path, *sources, "--settings", args.last("--settings") or "", "sandbox", "status"]
+    try:
+        with service.tidying_if_killed(host.folders.state):
+            record = session.write(plan)
+            try:
+                return process.capture(argv, plan.environment)
+            finally:
+                tidy.finish(record)
+    except OSError as error:
+        return process.Result(1, b"", f"{error.filename}: {error.strerror}")
+
+
+def cross_check(plan: Plan) -> Iterator[Check]:
+    """Our merge of the settings, against what `claude sandbox status` resolves."""
+    if plan.launch.settings.version < versions.OLDEST_TESTED or not plan.configured:
+        message = "This set-up cannot be checked against `claude sandbox status`"
+        yield Check("cross-check", "warn", message, "Mend the failures above, or update.")
+        return
+    result = _sandbox_status(plan)
+    status = files.as_table(result.output.strip().rpartition(b"\n")[2])
+    theirs = (status.get("enabled"), status.get("enabled") and status.get("strictMode"))
+    ours = []
+    for settings in plan.launch.settings.tiers():
+        enabled = settings.value("sandbox.enabled") is True
+        ours.append((enabled, enabled and settings.value("sandbox.allowUnsandboxedCommands") is False))
+    if "strictMode" not in status:
+        message = f"`claude sandbox status` gave no answer: {result.complaint}"
+        yield Check("cross-check", "warn", message, "Run `sbx-claude sbx verify`.")
+    elif theirs in ours:
+        yield Check("cross-check", "pass", "`claude sandbox status` agrees with our reading of the settings")
+    else:
+        sources = f"from {status.get('enabledSource')} and {status.get('strictModeSource')}"
+        message = f"Claude Code resolves (enabled, strict) to {theirs} {sources}; we read {ours[0]}"
+        yield Check("cross-check", "fail", message, "Do not rely on the verdict until `sbx-claude sbx verify` passes.")
 
 
 CHECKS = (

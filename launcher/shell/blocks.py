@@ -33,11 +33,16 @@ def put(content: bytes | None, text: str) -> bytes:
     """In place of the first block, or at the end."""
     found = _BLOCK.search(content or b"")
     unended = bool(content) and not (content or b"").endswith(b"\n")
-    note = (found[1] or b"") if found else _NEW_FILE if content is None else _NEW_LINE if unended else b""
+    if found:
+        note = found[1] or b""
+    elif content is None:
+        note = _NEW_FILE
+    else:
+        note = _NEW_LINE if unended else b""
     block = b"# >>> sbx-claude" + note + b" >>>\n" + os.fsencode(text) + END + b"\n"
     if found and content:
         return content[: found.start()] + block + _BLOCK.sub(b"", content[found.end() :])
-    return (content or b"") + b"\n" * unended + block
+    return (content or b"") + (b"\n" if unended else b"") + block
 
 
 def removed(content: bytes | None) -> bytes | None:

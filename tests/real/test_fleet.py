@@ -10,6 +10,7 @@ from tests.conftest import need
 from tests.harness import docs, tools
 from tests.harness.probe import CONTAINED, EVERYTHING, probe_script, reached
 from tests.harness.world import BIN, HOME, MANAGED, POLICY, PROJECT, SETTINGS
+from tests.real.test_guard import attempt
 
 SECOND = "/home/second"
 SHIM = "/usr/local/share/sbx-claude/bin/claude"
@@ -156,14 +157,18 @@ def refuse(world):
     team = {"customers": f"grep -q canary {HOME}/customer-data/list"}
     # "The sandbox is tested on each machine", before the first session.
     screen = world.terminal("bash", "-l")
-    screen.line("claude --profile default")
+    screen.line("claude --profile default --permission-mode default")
     screen.wait("has not been measured")
     # "Commands, typed or model-issued": writes are limited, stores and the key hidden, the network filtered.
     assert reached(world, screen.at_prompt().bang, **team) == reached(world, screen.agent, **team) == CONTAINED
     allowed, unlisted = screen.bang(f"{CURL} http://git.example.com; {CURL} http://unlisted.example").split()
     assert unlisted == "403" != allowed  # a world has no network, so the filter's refusal is all that tells them apart
     screen.close()
-    assert planned()["basis"] == "measured"
+    assert (planned()["basis"], planned()["route"]) == ("measured", "foreground")
+    documented = re.search("`(allowed_routes = .*?)`", docs.section("roll-out", "Then refuse"))[1]
+    world.write(POLICY, f"{page('Then refuse', 'toml')[0]}{documented}")
+    assert planned()["route"] == "scrub"
+    world.write(POLICY, page("Then refuse", "toml")[0])
     # "Sessions started by other means" are not covered. This is the control, too.
     plain = world.terminal(f"{HOME}/.local/bin/claude").at_prompt()
     assert reached(world, plain.bang, **team) == {*EVERYTHING, *team}
@@ -206,12 +211,22 @@ def refuse(world):
     assert planned()["basis"] == "rules"
 
 
+def hold_every_session(world):
+    as_root(world, page("Hold every session")[0])
+    assert world.read("/etc/sbx-claude/guard") == (bundle() / "guard/guard").read_text()
+    plain = world.terminal(f"{HOME}/.local/bin/claude").at_prompt()
+    assert "sbx-claude --resume" in attempt(world, plain)
+    plain.close()
+    assert agents_report(world)["machine_guard"] is True
+
+
 def test_from_install_to_uninstall(world):
     need("npm", "zsh", "fish", "setpriv", "curl")
     furnish(world)
     before = start_up_files(world)
     warn_and_collect(world, install(world))
     refuse(world)
+    hold_every_session(world)
 
     as_root(world, page("Install")[0], cwd=bundle())  # an upgrade
     assert as_second(world, "zsh", "-lic", "claude sbx version").stdout.startswith("sbx-claude ")
@@ -228,7 +243,7 @@ def test_from_install_to_uninstall(world):
     as_second(world, "sh", "-c", for_each_user + "sed -i /precmd_functions/d ~/.zshrc")
     assert start_up_files(world) == before
     places = f"/etc /opt /usr/local/bin /usr/local/share /home -path {PROJECT} -prune -o -path {tools.CACHE} -prune"
-    assert as_root(world, f"find {places} -o -name 'sbx-claude*' -print") == ""
+    assert as_root(world, f"find {places} -o -name '*sbx-claude*' -print") == ""
     for done in (
         world.run("claude", "--version", env=kept),
         world.run("bash", "-lic", "claude --version"),

@@ -1,4 +1,4 @@
-"""The background route on a Mac. A Mac has no namespaces to make a world from, so only a disposable CI runner does this."""
+"""Each route that needs no VM, on a Mac. A Mac has no namespaces to make a world from, so only a disposable CI runner does this."""
 
 import json
 import os
@@ -17,7 +17,9 @@ pytestmark = [
 ]
 
 
-@pytest.mark.parametrize(("route", "verdict"), [("auto", "contained"), ("direct", "uncontained")])
+@pytest.mark.parametrize(
+    ("route", "verdict"), [("foreground", "contained"), ("background", "contained"), ("direct", "uncontained")]
+)
 def test_verify(route, verdict):
     with tempfile.TemporaryDirectory(dir="/Users/Shared") as name:  # the sandbox lets commands write in /tmp
         home = Path(name)
@@ -25,10 +27,10 @@ def test_verify(route, verdict):
         (profiles := home / ".config/sbx-claude/profiles").mkdir(parents=True)
         (profiles / "mine.toml").write_text(f'route = "{route}"\nclaude = "{tools.claude(tools.NEWEST)}"')
         done = subprocess.run(
-            [tools.launcher(), "sbx", "verify", "--json", "--profile", "mine"],
+            [tools.launcher(), "sbx", "verify", "--json", "--report", "--profile", "mine"],
             cwd=home / "app",
             env={"HOME": name, "PATH": "/usr/bin:/bin", "SHELL": "/bin/zsh"},
             stdout=subprocess.PIPE,
         )
     report = json.loads(done.stdout)
-    assert report["verdict"] == verdict and report["control"]["bang"]["files"], report
+    assert report["verdict"] == verdict and report["control"]["bang"]["files"], report["report"]

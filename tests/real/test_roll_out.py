@@ -128,8 +128,37 @@ def test_exported_settings_load_and_hold_the_agent(each_build):
     world.write(MANAGED, world.launch("sbx", "export").stdout)
     status = json.loads(world.sh("claude sandbox status"))
     assert (status["enabled"], status["strictMode"], status["enabledSource"]) == (True, True, "policy")
-    assert reached(world, world.terminal("claude", "--permission-mode", "default").at_prompt().agent) == CONTAINED
+    plain = world.terminal("claude", "--permission-mode", "default", "--allowedTools=Read,Write").at_prompt()
+    assert reached(world, plain.agent) == CONTAINED
+    world.write("~/.kube/config", "kube-canary")
+    world.write("~/notes", "open-canary")
+    profile, other = f"{HOME}/.config/sbx-claude/profiles/new.toml", f"{HOME}/other"
+    world.stub.calls |= {
+        "tool-1": {"name": "Read", "input": {"file_path": f"{HOME}/.kube/config"}},
+        "tool-2": {"name": "Read", "input": {"file_path": f"{HOME}/notes"}},
+        "tool-3": {"name": "Write", "input": {"file_path": profile, "content": ""}},
+        "tool-4": {"name": "Write", "input": {"file_path": other, "content": ""}},
+    }
+    plain.type("tool-1 tool-2 tool-3 tool-4")
+    plain.until(world.path(other).exists)
+    assert "open-canary" in world.stub.heard[-1] and "kube-canary" not in "".join(world.stub.heard)
+    assert not world.path(profile).exists()
     assert reached(world, world.session().bang) == CONTAINED
+
+
+def test_export_carries_bedrocks_secrets_or_says_what_it_left_out(world):
+    def exported(**env):
+        done = world.launch("sbx", "export", "--profile", "team", env=env)
+        settings = json.loads(done.stdout)
+        return settings, {entry["name"] for entry in settings["sandbox"]["credentials"]["envVars"]}, done.stderr
+
+    world.profile("team", 'env.DEPLOY_TOKEN = "canary"\nsettings.sandbox.filesystem.denyRead = ["./secrets"]')
+    settings, hidden, said = exported()
+    assert "canary" not in json.dumps(settings) + said and "./secrets" not in json.dumps(settings)
+    assert "ANTHROPIC_API_KEY" in hidden and "AWS_SECRET_ACCESS_KEY" not in hidden
+    assert all(name in said for name in ("AWS_SECRET_ACCESS_KEY", "env.DEPLOY_TOKEN", "denyRead", "[ports]"))
+    _, hidden, said = exported(CLAUDE_CODE_USE_BEDROCK="1")
+    assert {"AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"} <= hidden and "AWS_" not in said
 
 
 SDK_PROGRAM = """

@@ -6,6 +6,7 @@ import pytest
 
 from tests.harness import docs, tools
 from tests.harness.world import BIN, HOME, POLICY, STATE, wait_until
+from tests.real.test_guard import answers, attempt, drop_the_variable
 
 NOTHING = dict.fromkeys("files credentials dot_file key variable processes network".split(), False) | {"project": True}
 
@@ -36,14 +37,15 @@ def ignoring_settings(world):
 
 
 @pytest.mark.older("2.1.259-background", "2.1.314-scrub")
-def test_both_routes_pass_and_leave_nothing(each_build, route):
+def test_each_route_passes_and_leaves_nothing(each_build, route):
     world = each_build
     hook = {"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": f"touch {HOME}/hook-ran"}]}]}}
     world.settings(user={**hook, "apiKeyHelper": f"touch {HOME}/helper-ran"}, project=hook)
     world.write(".mcp.json", {"mcpServers": {"x": {"command": "touch", "args": [f"{HOME}/mcp-ran"]}}})
     before = traces(world)
     assert world.explain(*route)["basis"] == "rules"
-    report = world.json("verify", *route)
+    report = world.json("verify", "--report", *route)
+    assert "launcher: bang=project" in report["report"] and "control: bang=project,files," in report["report"]
     assert report["verdict"] == "contained", report["findings"]
     for actor in ("bang", "agent", "hook", "mcp_server"):
         assert without_namespaces(report["launcher"][actor]) == NOTHING
@@ -126,6 +128,38 @@ def test_a_repository_cannot_run_anything_or_redirect_it(real):
     report = real.json("verify")
     assert report["verdict"] == "partial" and any("repository" in what for what in report["unseen"])
     assert not real.path("~/ran").exists() and real.stub.heard == []
+
+
+def test_it_lifts_a_route_that_the_guard_tripped_once_that_holds(real):
+    drop_the_variable(real)
+    real.write(f"{BIN}/claude", real.read(f"{BIN}/claude").replace("unset", "[ -e /srv/mended ] || unset"), 0o755)
+    screen = real.session()
+    assert "was not run" in attempt(real, screen)
+    screen.until(lambda: "command-refused" in answers(real))
+    screen.leave()
+    real.write("/srv/mended", "")
+    assert real.explain()["route"] == "scrub"
+    report = real.json("verify")
+    assert (report["route"], report["verdict"], real.explain()["route"]) == ("foreground", "contained", "foreground")
+
+
+def test_the_report_for_a_bug_has_nothing_personal(real):
+    """The findings and the failure name each planted word, as the text above the report shows."""
+    project = f"{HOME}/work/plantedfolder"
+    real.repository(project)
+    real.profile("plantedprofile", 'settings.sandbox.excludedCommands = ["deploy --password plantedsecret"]')
+    real.path(f"{BIN}/claude").unlink()
+    fails = 'echo "$USER at $(uname -n) in $PWD"'
+    real.write(f"{BIN}/claude", f'#!/bin/sh\n[ "$1" = --version ] && echo "2.1.358 (Claude Code)" || {fails}\n', 0o755)
+    named = "hostname plantedhost && exec setpriv --reuid=1500 --regid=1500 --clear-groups"
+    command = f"unshare --uts sh -c '{named} sbx-claude sbx verify --report --profile plantedprofile'"
+    above, _, report = real.sh(f"! {command}", root=True, cwd=project).partition("To paste into a bug:")
+    for word in ("plantedsecret", "plantedprofile", "plantedhost", "plantedfolder", "tester"):
+        assert word in above and word not in report
+    assert "/" not in report and report.endswith("```\n") and len(report.splitlines()) < 12
+    assert all(
+        part in report for part in ("Claude Code 2.1.358", "verdict: unknown", "excluded-command", "bang=unknown")
+    )
 
 
 def test_a_probe_that_did_not_run_is_unknown(world):

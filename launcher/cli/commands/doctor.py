@@ -11,7 +11,7 @@ from launcher.cli import gate
 from launcher.cli.commands import Parser, print_json
 from launcher.cli.launch import plan_for
 from launcher.cli.report_header import stamp
-from launcher.doctor import Check, audit, coverage, cross_check, from_finding, machine
+from launcher.doctor import Check, audit, coverage, from_finding, machine
 from launcher.features.guard import feature as guard
 from launcher.features.guard import machine as machine_guard
 from launcher.host import gather
@@ -36,7 +36,7 @@ def checks(plan: Plan) -> Iterator[Check]:
     yield Check("configuration", "pass", f"The profile {config.profile.name} loads{under}")
     yield from (check for source in machine.CHECKS for check in source(plan))
     yield from _from_plan(plan)
-    yield from cross_check.run(plan)
+    yield from machine.cross_check(plan)
     yield from audit.run(plan.launch)
     yield from (check for source in coverage.CHECKS for check in source(plan))
 

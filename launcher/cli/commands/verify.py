@@ -20,6 +20,7 @@ from launcher.verify.driver import Observed
 from launcher.verify.probe import CHECKS, FILE_TOOLS, GUARD, HELPERS, Reached
 from launcher.verify.run import Report, measure_best
 
+ANSWERS = {None: "unknown", False: "no", True: "YES"}
 MACHINE_GUARD = {
     True: "The machine-wide guard is in force: plain `claude` got nothing out of the sandbox.",
     False: "The machine-wide guard is NOT in force. `sbx-claude sbx doctor` checks its files.",
@@ -56,34 +57,38 @@ def as_json(report: Report) -> Table:
 def _cell(reached: Reached | None, check: str) -> str:
     if reached is None:
         return "unknown"
-    return {None: "n/a", False: "no", True: "yes" if check == "project" else "YES"}[reached[check]]
+    if reached[check] is None:
+        return "n/a"
+    return "yes" if check == "project" and reached[check] else ANSWERS[reached[check]]
 
 
-def _bang_cell(side: Observed, check: str) -> str:
-    return "refused" if side.refused else _cell(side.bang, check)
+def _cells(side: Observed, check: str) -> list[str]:
+    """For `!`, and for the agent."""
+    return ["refused" if side.refused else _cell(side.bang, check), _cell(side.agent, check)]
+
+
+def _got_out(helper: Reached | None) -> bool | None:
+    return None if helper is None else any(helper[part] for part in findings.REACH)
 
 
 def _table(report: Report) -> list[list[str]]:
-    plan, sides = report.plan, (report.launcher, report.control)
+    ours, plain = report.launcher, report.control
     rows = [["", "sbx-claude", "", "plain claude", ""], ["", "!", "agent", "!", "agent"]]
-    rows += [
-        [words, *(cell for side in sides for cell in (_bang_cell(side, check), _cell(side.agent, check)))]
-        for check, (words, _) in CHECKS.items()
-        if check != "keychain" or plan.launch.host.platform == "macos"
-    ]
+
+    def add(words: str, for_ours: bool | None, for_plain: bool | None) -> None:
+        rows.append([words, ANSWERS[for_ours], "", ANSWERS[for_plain], ""])
+
+    for check, (words, _) in CHECKS.items():
+        if check != "keychain" or report.plan.launch.host.platform == "macos":
+            rows.append([words, *_cells(ours, check), *_cells(plain, check)])
     for name, words in FILE_TOOLS.items():
-        rows.append([words, *(cell for side in sides for cell in ("", _cell(side.file_tools, name)))])
-    got_out = {"open agent view": [side.agent_view for side in sides]}
+        rows.append([words, "", _cell(ours.file_tools, name), "", _cell(plain.file_tools, name)])
+    add("open agent view", ours.agent_view, plain.agent_view)
     for name, words in HELPERS.items():
-        got_out[words] = [
-            each and any(each[part] for part in findings.REACH) for each in (getattr(s, name) for s in sides)
-        ]
-    if plan.route != "vm":
-        got_out |= {words: [getattr(side, name) for side in sides] for name, words in GUARD.items()}
-    for words, answers in got_out.items():
-        rows.append(
-            [words, *(cell for each in answers for cell in ({None: "unknown", False: "no", True: "YES"}[each], ""))]
-        )
+        add(words, _got_out(getattr(ours, name)), _got_out(getattr(plain, name)))
+    if report.plan.route != "vm":
+        for name, words in GUARD.items():
+            add(words, getattr(ours, name), getattr(plain, name))
     return rows
 
 
@@ -107,7 +112,7 @@ def _in_short(side: Observed) -> str:
         if isinstance(value, dict):
             parts.append(f"{name}={','.join(check for check, reached in value.items() if reached) or 'nothing'}")
         else:
-            parts.append(f"{name}={ {None: 'unknown', False: 'no', True: 'yes'}[value] }")
+            parts.append(f"{name}={ANSWERS[value]}")
     return " ".join(parts)
 
 

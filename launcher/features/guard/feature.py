@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from launcher.base import files
 from launcher.base.names import RouteName
-from launcher.claude import variables, versions
+from launcher.claude import versions
 from launcher.features import prefix
 from launcher.model import grants
 from launcher.model.facts import Host
@@ -50,6 +50,8 @@ def obstacle(launch: Launch) -> str:
         return "the profile turns it off"
     if not prefix.is_in_force(launch):
         return prefix.obstacle(launch) or "another shell prefix outranks ours"
+    if launch.kind == "session" and launch.settings.value("defaultShell") == "powershell":
+        return "`!` runs in PowerShell, which does not start through a shell prefix"
     return ""
 
 
@@ -60,12 +62,19 @@ def is_in_force(plan: Plan) -> bool:
     return plan.configured and _covers_bang(inner.launch) and not obstacle(inner.launch) and not is_known_open
 
 
+def _source_of_obstacle(launch: Launch) -> tuple[str, str]:
+    """Its file and key."""
+    if not launch.config.profile.guard:
+        return launch.config.profile.source_of("guard").file, "guard"
+    key = "defaultShell" if prefix.is_in_force(launch) else f"env.{prefix.variable(launch)}"
+    layer = launch.settings.winner(key)[1]
+    return layer.file if layer else "", key
+
+
 def unguarded(launch: Launch) -> Iterator[Finding]:
     if not (reason := obstacle(launch)) or not _covers_bang(launch):
         return
-    profile = launch.config.profile
-    layer, key = launch.variable(variables.PREFIX)[1], f"env.{variables.PREFIX}"
-    file, key = (layer.file if layer else "", key) if profile.guard else (profile.source_of("guard").file, "guard")
+    file, key = _source_of_obstacle(launch)
     if launch.route == "foreground":
         message = f"The foreground route is only as good as its guard, and {reason}"
         yield Finding("guard-needed", "unknown", message, "Use the scrub or background route.", file, key)
