@@ -58,6 +58,7 @@ def _tools(source):
         found = {path.name: path for path in Path(os.environ["SBX_TEST_BSD"]).iterdir()}
     elif source == "busybox":
         found = dict.fromkeys(tools.run(from_debian(source), "--list").split(), from_debian(source))
+        del found["diff"]  # unlike a Mac's, it writes only the unified form
     else:
         found = dict.fromkeys(tools.run(from_debian("toybox")).split(), from_debian("toybox"))
     return found | {"awk": from_debian("original-awk")}
@@ -93,9 +94,11 @@ class Machine:
         for name, text in session.contents(plan).items():
             self.write(os.path.join(plan.launch.host.session, name), text)
 
-    def run(self, *argv, input="", **env):
+    def run(self, *argv, input="", read_only=(), **env):
         mounts = [word for path in sorted(map(str, self._shown)) for word in ("--ro-bind-try", path, path)]
-        walls = ["--unshare-net", "--die-with-parent", "--bind", self._root, "/", "--dev", "/dev", "--chdir", PROJECT]
+        mounts += [word for path in read_only for word in ("--ro-bind", self.path(path), path)]
+        walls = ["--unshare-net", "--die-with-parent", "--cap-drop", "ALL"]
+        walls += ["--bind", self._root, "/", "--dev", "/dev", "--chdir", PROJECT]
         command = [shutil.which("bwrap"), *walls, *mounts, *argv]
         return subprocess.run(command, env=self._env | env, input=input, capture_output=True, text=True, timeout=120)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from launcher.base import paths
-from launcher.claude import locations
+from launcher.claude import locations, machine_guard
 from launcher.features import prefix
 from launcher.features.guard import feature as guard
 from launcher.model import stores
@@ -24,7 +24,7 @@ from tests.harness.facts import FOLDERS, HOME, PROJECT, USUAL, PaperDisk, planne
 PROXY, SERVICE = 50000, 50001
 TEMP = "/private/tmp/claude-501"
 SESSION = f"{FOLDERS.state}/sessions/0"
-SYSTEM_LINKS = {"/tmp": "/private/tmp"}
+SYSTEM_LINKS = {"/tmp": "/private/tmp", "/etc": "/private/etc"}
 # Claude Code adds its own entries for each submodule that it finds, so that a commit in one works.
 LEFT_TO_CLAUDE_CODE = ("/modules",)
 STORES = [f"{HOME}/{place}" for found in locations.CREDENTIAL_STORES.values() for place in found]
@@ -40,6 +40,8 @@ EVERYWHERE = (
     "/private/tmp/other/x",
     "/private/tmp/claude/x",
     "/opt/homebrew/bin/git",
+    machine_guard.SCRIPT,
+    machine_guard.CANARY,
 )
 
 # Each is the files of a disk, its links, and further facts.
@@ -75,6 +77,7 @@ HOMES = {
         {},
         {"project": Project(f"{HOME}/.config/nvim", f"{HOME}/.config/nvim")},
     ),
+    "the machine-wide guard": ((), {}, {"scopes": {"managed": machine_guard.settings()}}),
 }
 PROFILES = {
     "default": "",
@@ -90,7 +93,8 @@ PROFILES = {
     "signing": "signing = true",
 }
 CASES = [("usual", profile, route) for profile in PROFILES for route in ("foreground", "background")]
-CASES += [(home, profile, "background") for home in list(HOMES)[1:] for profile in ("default", "grants")]
+CASES += [(home, profile, "background") for home in list(HOMES)[1:-1] for profile in ("default", "grants")]
+CASES += [("the machine-wide guard", "default", "foreground")]
 CASES += [(home, profile, "foreground") for home in list(HOMES)[1:5] for profile in ("closed", "open")]
 each_case = pytest.mark.parametrize("case", CASES, ids="-".join)
 pytestmark = pytest.mark.xdist_group("macos-profile")
@@ -128,6 +132,9 @@ def runtime_config(plan):
     sandbox = json.loads(plan.settings_text)["sandbox"]
     filesystem = {"denyRead": [], "denyWrite": [], **sandbox["filesystem"]}
     filesystem["allowWrite"].append(TEMP)
+    for layer in plan.launch.host.layers:
+        if layer.scope == "managed":
+            filesystem["denyRead"] += layer.data["sandbox"]["filesystem"]["denyRead"]
     network = {"allowedDomains": [], "deniedDomains": [], **sandbox["network"]}
     return {"filesystem": filesystem, "network": network | {"httpProxyPort": PROXY, "socksProxyPort": PROXY}}
 
@@ -148,14 +155,17 @@ def profiles_in(home):
     need("npm", "node", "bwrap")
     plans = {case: plan_of(*case) for case in CASES if case[0] == home}
     given = [{"cwd": plan.launch.host.project.cwd, "config": runtime_config(plan)} for plan in plans.values()]
-    mounts = {folder: folder for folder in ("/usr", "/bin", "/lib", "/lib64", "/etc/alternatives")}
+    mounts = {folder: folder for folder in ("/usr", "/bin", "/lib", "/lib64")}
+    mounts["/tools/which"] = os.path.realpath(shutil.which("which"))
     mounts |= {"/node": os.path.realpath(shutil.which("node")), "/npm": tools.npm_package(*seatbelt.RUNTIME)}
     with tempfile.TemporaryDirectory() as root:
         lay_out(root, *layout(home))
         argv = [shutil.which("bwrap"), "--unshare-net", "--bind", root, "/", "--dev", "/dev"]
         argv += [word for inside, source in mounts.items() for word in ("--ro-bind-try", source, inside)]
         argv += ["/node", "--input-type=module", "-e", RENDER, f"/npm/node_modules/{seatbelt.RUNTIME[0]}/dist/index.js"]
-        lines = json.loads(tools.run(*argv, input=json.dumps(given), env={"HOME": HOME, "PATH": "/usr/bin:/bin"}))
+        lines = json.loads(
+            tools.run(*argv, input=json.dumps(given), env={"HOME": HOME, "PATH": "/tools:/usr/bin:/bin"})
+        )
     return {case: seatbelt.Profile.of_command(shlex.split(line)) for case, line in zip(plans, lines, strict=True)}
 
 
@@ -204,6 +214,12 @@ def test_a_command_can_run_the_prefix_and_cannot_read_the_canary(case):
     assert all(profile.allows("file-read-metadata", each, vnode_type="DIRECTORY") for each in paths.lineage(script)[1:])
     assert canary.endswith("/settings.json") and not profile.can_read(canary)
     assert not profile.allows("file-read-metadata", canary)
+
+
+def test_the_machine_wide_guards_canary_is_hidden_behind_the_link_that_etc_is():
+    _, profile = rendered(("the machine-wide guard", "default", "foreground"))
+    assert profile.can_read(f"/private{machine_guard.SCRIPT}")
+    assert not profile.can_read(f"/private{machine_guard.CANARY}")
 
 
 def test_a_background_agent_can_read_its_scripts_and_not_its_state():
