@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from launcher.base import files, process
-from launcher.features.helpers import choice, discovery, failures, feature, limits, placement, reading, shell
+from launcher.features.helpers import choice, discovery, failures, feature, limits, packages, placement, reading, shell
 from launcher.model.facts import Disk, Project
 from launcher.model.helper import Helper, Needs
 from tests.harness.facts import FOLDERS, gap_ids, planned
@@ -280,6 +280,23 @@ def test_apart_gets_no_variable_and_no_cache_that_commands_can_write():
     )
     assert all(found[name].startswith(session.apart_temp) for name in ("npm_config_cache", "UV_CACHE_DIR"))
     assert limits.apart_variables(feature.limits_of(planned().launch), env).keys() == {"HOME", "PATH", "NODE_PATH"}
+
+
+def test_a_working_folder_that_came_after_the_launch_is_hidden_too():
+    session = feature.limits_of(planned().launch)
+    moved = limits.moved_to(session, "/srv/second")
+    assert moved.editable.holds("/srv/second/a") and "/srv/second" in moved.unseen_apart
+    assert limits.moved_to(session, "/home") == session
+
+
+def test_a_package_is_installed_first_only_for_a_plain_start(home):
+    files.write(f"{home}/app/node_modules/local/package.json", "")
+    found = packages.started_by("uvx --from 'tool[mcp]==1.0' serve --root .", f"{home}/app")
+    assert packages.start_command(found, "/p") == "/p/bin/serve --root ." and found.spec == "tool[mcp]==1.0"
+    assert "--no-build" in packages.install_command(found, "/p")
+    assert "--ignore-scripts" in packages.install_command(packages.started_by("npx -y @a/b@1 .", "/"), "/p")
+    others = ("npx local .", "npx ./x", "npx a/b", "npx -p a b", "uvx --from . a", "uvx --from", "npx", "node a")
+    assert not any(packages.started_by(command, f"{home}/app/mcp") for command in others)
 
 
 def hook(**more):

@@ -241,8 +241,10 @@ def _judged(launch: Launch, helper: Helper, root: str, editable: reading.Editabl
         tie = "the project's code"
     elif helper.kind == "hook-module":
         tie = _module_tie(root, editable)
-    elif not helper.wrapped and helper.kind not in TRUSTED_KINDS and not tie:  # nothing takes them off its PATH
-        tie = "PATH" if any(map(editable.holds, (env["PATH"] or os.defpath).split(os.pathsep))) else ""
+    elif not helper.wrapped and helper.kind not in TRUSTED_KINDS and not tie:
+        # Nothing gives it a safe PATH, or the variables of a free helper.
+        is_exposed = any(map(editable.holds, (env["PATH"] or os.defpath).split(os.pathsep)))
+        tie = "PATH" if is_exposed else needs.looks
     return helper._replace(name=helper.server or reading.name_of(helper.command), tie=tie, needs=needs)
 
 

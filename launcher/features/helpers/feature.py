@@ -81,6 +81,7 @@ def limits_of(launch: Launch) -> Limits:
         unseen_apart=[*editable.folders, *(editable.shared if launch.scrubbed else ())],
         lists=launch.config.profile.helpers,
         servers=[Server(each.server, list(each.argv), [name for name, _ in each.env]) for each in servers],
+        home=host.disk.real(host.home),
         session=host.disk.real(host.session),
         config_dir=host.disk.real(host.config_dir),
         temp=host.disk.real(host.temp),

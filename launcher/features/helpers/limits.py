@@ -41,6 +41,7 @@ class Limits(NamedTuple):
     unseen_apart: list[str]  # of those places, the ones that are writable on this route
     lists: dict[str, Any]  # the profile's `[helpers]`
     servers: list[Server]
+    home: str
     session: str
     config_dir: str
     temp: str  # the sandbox's temporary folder
@@ -74,6 +75,14 @@ def load(session: str) -> Limits:
     table["editable"] = Editable(*table["editable"])
     table["servers"] = [Server(*server) for server in table["servers"]]
     return Limits(**table)
+
+
+def moved_to(limits: Limits, cwd: str) -> Limits:
+    """After `/cd`, commands write in a working folder of which the launch knew nothing."""
+    if limits.editable.holds(cwd) or paths.within(limits.home, cwd):
+        return limits
+    editable = limits.editable._replace(folders=[*limits.editable.folders, cwd])
+    return limits._replace(editable=editable, unseen_apart=[*limits.unseen_apart, cwd])
 
 
 def within_any(path: str, folders: Iterable[str]) -> bool:

@@ -47,6 +47,8 @@ def make(limits: Limits, leaving_out: tuple[str, ...] = ()) -> None:
     closed = [f"{top}/.claude" for top in limits.projects]
     wanted = [path for path in values(limits.access.protected) if not paths.is_glob(os.path.basename(path))]
     wanted = [path for path in wanted if (top := os.path.dirname(path)) not in closed and not within_any(top, wanted)]
+    # In the home folder, a folder named `.bashrc` would break the user's shell.
+    wanted = [path for path in wanted if os.path.dirname(path) != limits.home or os.path.basename(path) in CONTENT]
     wanted += [f"{tree}/{name}" for tree in _worktrees(limits) for name in (".claude", ".mcp.json")]
     writable = values(limits.access.writable)
     for path in (*closed, *wanted):

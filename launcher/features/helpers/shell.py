@@ -16,14 +16,15 @@ DOLLAR = "\2"  # a `$` that expands nothing
 REDIRECT = "\3"  # the next word is a file
 
 MAX_NESTING = 16
-_EXPANSION = r"""(?P<escape>\\.)
+# These are compiled on first use, since most launches have no helper.
+_EXPANSION = r"""(?msx)(?P<escape>\\.)
     |(?P<quote>")
     |(?P<arithmetic>\$?\(\((?:[^()]|\([^()]*\))*\)\))
     |(?P<open>\$\()
     |(?P<ticks>`[^`]*`)
     |(?P<variable>\$\{[^}]*\}|\$[A-Za-z_]\w*|\$[\d@*\#?$!-])"""
-_IN_QUOTES = re.compile(_EXPANSION + r"|(?P<odd>[`$])", re.DOTALL | re.VERBOSE)
-_OUTSIDE_QUOTES = re.compile(
+_IN_QUOTES = _EXPANSION + r"|(?P<odd>[`$])"
+_OUTSIDE_QUOTES = (
     _EXPANSION
     + r"""|(?P<single>'[^']*')
     |(?P<comment>(?<![^\s;&|(])\#[^\n]*)
@@ -36,11 +37,10 @@ _OUTSIDE_QUOTES = re.compile(
     |(?P<array>(?<==)\([^()]*\))
     |(?P<pattern>(?:^|(?<=;;)|(?<=[ ]in[ ]))[ \t]*[\w*?"'.\[\]!/|-]+\))
     |(?P<end>[;&|()\n])
-    |(?P<odd>[`$*?'\[{](?!\s))""",
-    re.DOTALL | re.MULTILINE | re.VERBOSE,
+    |(?P<odd>[`$*?'\[{](?!\s))"""
 )
-_VARIABLE = re.compile(r"\$(?:\{(\w+)(?::?-([^}]*))?\}|([A-Za-z_]\w*|\d)|\{[^}]*\}|[@*#?$!-])")
-_PLAIN_VARIABLE = re.compile(r"\$(\w+|[?$#]|\{\w+((:?-|##?|%%?)[\w */.:~-]*)?\})")
+_VARIABLE = r"\$(?:\{(\w+)(?::?-([^}]*))?\}|([A-Za-z_]\w*|\d)|\{[^}]*\}|[@*#?$!-])"
+_PLAIN_VARIABLE = r"\$(\w+|[?$#]|\{\w+((:?-|##?|%%?)[\w */.:~-]*)?\})"
 
 
 class Command(NamedTuple):
@@ -62,7 +62,7 @@ class Script:
     def _scan(self, nesting: int) -> None:
         """Up to the end of the text, or of the substitution that has just begun."""
         line, is_quoted, parentheses = "", False, 0
-        while found := (_IN_QUOTES if is_quoted else _OUTSIDE_QUOTES).search(self._text, self._at):
+        while found := re.compile(_IN_QUOTES if is_quoted else _OUTSIDE_QUOTES).search(self._text, self._at):
             line += self._text[self._at : found.start()]
             self._at, kind, part = found.end(), found.lastgroup, found[0]
             if kind == "end":
@@ -86,7 +86,7 @@ class Script:
 
     def _expansion(self, kind: str, part: str, nesting: int) -> str:
         if kind == "variable":
-            self.is_plain &= bool(_PLAIN_VARIABLE.fullmatch(part))
+            self.is_plain &= bool(re.fullmatch(_PLAIN_VARIABLE, part))
             return re.sub(r"""[\s"'\\]""", "_", part if part[1] == "{" else f"${{{part[1:]}}}")
         if kind == "ticks":
             self.commands += Script(part[1:-1]).commands
@@ -151,7 +151,7 @@ def expanded(word: str, variables: Mapping[str, str]) -> str:
             return UNKNOWN + expanded(found[2] or "", variables)
         return variables[name]
 
-    whole = _VARIABLE.sub(value, word).replace(DOLLAR, "$")
+    whole = re.sub(_VARIABLE, value, word).replace(DOLLAR, "$")
     return whole if re.search(r"[\0\s*?\[]", whole) else whole.replace(SPLITS, "")
 
 

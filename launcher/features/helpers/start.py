@@ -255,7 +255,7 @@ def start(session: Limits, command: str) -> int:
 
 def main(session_folder: str, command: str) -> int:
     try:
-        return start(limits.load(session_folder), command)
+        return start(limits.moved_to(limits.load(session_folder), os.getcwd()), command)
     except Exception as error:  # Python's own status would let through what a hook guards
         print(f"sbx-claude: a helper could not be placed: {error!a}", file=sys.stderr)
         return BLOCK
