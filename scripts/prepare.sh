@@ -46,6 +46,9 @@ package() {
     apt-get:ssh-keygen) echo openssh-client ;;
     apt-get:pg_ctlcluster) echo postgresql ;;
     apt-get:mvn) echo maven ;;
+    apt-get:cc) echo gcc ;;
+    apt-get:gem) echo ruby ;;
+    apt-get:bundle) echo ruby-bundler ;;
     apt-get:cargo) apt-cache show cargo-web >/dev/null 2>&1 && echo cargo-web || echo cargo ;; # the tests need 1.68
     apt-get:* | *:python3 | *:socat | *:npm | *:git | *:zsh | *:fish | *:strace) echo "$2" ;;
     esac
@@ -113,7 +116,8 @@ need_claude() {
 need_test_tools() {
     need_programs bwrap socat ip ps git curl npm system-venv zsh fish strace \
         gh gpg gpg-agent openssl ssh-keygen pg_ctlcluster redis-server \
-        go cargo mvn jq podman runc catatonit newuidmap docker mmdebstrap apt-ftparchive "$@" || say "the tests that need them will skip"
+        go cargo mvn gem bundle composer cc sccache jq \
+        podman runc catatonit newuidmap docker mmdebstrap apt-ftparchive "$@" || say "the tests that need them will skip"
     need_venv '[dev]'
 }
 

@@ -5,14 +5,22 @@ from xml.etree import ElementTree
 import pytest
 import tomli
 
-from launcher.features.toolchains import tool_settings
+from launcher.features.toolchains import feature, tool_settings
+from launcher.model.access import values
+from tests.harness.facts import HOME, PaperDisk, note, planned
 
 
-def copy(tmp_path, name, text):
-    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-    (tmp_path / name).write_text(text)
-    ((_, original, found),) = tool_settings.copies({"HOME": str(tmp_path)})
-    assert original == str(tmp_path / name) and "SECRET" not in found
+def with_files(files, **facts):
+    return planned(disk=PaperDisk(texts={f"{HOME}/{name}": text for name, text in files.items()}), **facts)
+
+
+def copies(files, **facts):
+    return {copy.name: copy.text for copy in tool_settings.copies(with_files(files, **facts).launch)}
+
+
+def copy(name, text):
+    (found,) = copies({name: text}, profile=f'settings.sandbox.filesystem.denyRead = ["~/{name}"]').values()
+    assert "SECRET" not in found
     return found
 
 
@@ -29,8 +37,8 @@ def copy(tmp_path, name, text):
         ("https://a.example,https://u:SECRET@b.example|direct", "https://a.example,https://b.example|direct"),
     ],
 )
-def test_a_url(tmp_path, url, public):
-    assert copy(tmp_path, ".npmrc", f"registry={url}\n") == f"registry={public}\n"
+def test_a_url(url, public):
+    assert copy(".npmrc", f"registry={url}\n") == f"registry={public}\n"
 
 
 @pytest.mark.parametrize(
@@ -52,11 +60,44 @@ def test_a_url(tmp_path, url, public):
             '    npmRegistryServer: "https://a/?t=SECRET"\n',
             'npmScopes:\n  team:\n    npmRegistryServer: "https://a/"\n',
         ),
+        (
+            ".yarnrc",
+            '"@a:registry" "https://u:SECRET@a/" # SECRET\n"//a/:_authToken" SECRET\n--add.registry "https://b/"\nemail SECRET',
+            '"@a:registry" "https://a/"\n--add.registry "https://b/"\n',
+        ),
+        (
+            ".config/pnpm/config.yaml",
+            '_auth:\n  "https://a/":\n    "@t":\n      authToken: >\n        SECRET\nkey: |\n  registry: SECRET\n',
+            '_auth:\n  "https://a/":\n    "@t":\n      authToken: hidden\n',
+        ),
+        (
+            ".condarc",
+            "channels:\n- https://a/t/SECRET/own\n- own\nproxy_servers:\n  http: SECRET\nchannel_settings:\n- user: SECRET\n",
+            "channels:\n- https://a/path-hidden/\n- own\n",
+        ),
+        (".gemrc", "gem: --key SECRET\n:sources:\n- https://SECRET@a/\n", ":sources:\n- https://a/\n"),
+        (
+            ".bundle/config",
+            'BUNDLE_A__EXAMPLE: "SECRET"\nBUNDLE_MIRROR__ALL: "https://u:SECRET@a/"\n',
+            'BUNDLE_MIRROR__ALL: "https://a/"\n',
+        ),
+        (
+            ".composer/config.json",
+            '{"repositories": [{"url": "https://a/", "options": {"http": {"header": ["SECRET"]}}}, {"packagist": false}]}',
+            '{"repositories": [{"url": "https://a/"}, {"packagist": false}]}',
+        ),
+        (
+            ".nuget/NuGet/NuGet.Config",
+            '<configuration><apikeys><add value="SECRET"/></apikeys><packageSources><!-- SECRET -->'
+            '<add key="a" value="https://u:SECRET@a/"/></packageSources></configuration>',
+            '<configuration><packageSources><add key="a" value="https://a/"/></packageSources></configuration>',
+        ),
+        (".npmrc", "\ufeffregistry = https://a/\r\n_auth = SECRET\r\n", "registry = https://a/\n"),
         (".config/go/env", "GOAUTH=SECRET\nGOPRIVATE=example.com/*\n", "GOPRIVATE=example.com/*\n"),
     ],
 )
-def test_lines(tmp_path, name, text, kept):
-    assert copy(tmp_path, name, text) == kept
+def test_lines(name, text, kept):
+    assert copy(name, text) == kept
 
 
 @pytest.mark.parametrize(
@@ -79,8 +120,8 @@ def test_lines(tmp_path, name, text, kept):
         ),
     ],
 )
-def test_toml(tmp_path, name, text, kept):
-    assert tomli.loads(copy(tmp_path, name, text)) == kept
+def test_toml(name, text, kept):
+    assert tomli.loads(copy(name, text)) == kept
 
 
 def test_maven(tmp_path):
@@ -88,12 +129,51 @@ def test_maven(tmp_path):
         <servers><server><id>SECRET</id><password><![CDATA[</servers><id>SECRET]]></password></server></servers>
         <mirrors><mirror><id>own</id><url>https://u:SECRET@a/</url><mirrorOf>*</mirrorOf></mirror></mirrors>
         <profiles><profile><id>p</id><properties><url>SECRET</url></properties></profile></profiles></settings>"""
-    found = ElementTree.fromstring(f"<settings>{copy(tmp_path, '.m2/settings.xml', text)}</settings>")
+    found = ElementTree.fromstring(copy(".m2/settings.xml", text))
     assert [each.text for each in found.iter() if each.text] == ["own", "https://a/", "*", "p"]
 
 
-def test_a_damaged_file_is_named(tmp_path, capsys):
-    (tmp_path / ".bunfig.toml").write_text("token = SECRET")
-    assert not list(tool_settings.copies({"HOME": str(tmp_path)}))
-    said = capsys.readouterr().err
-    assert ".bunfig.toml" in said and "SECRET" not in said
+def test_files_that_are_read_together_make_one_copy():
+    files = {
+        ".pip/pip.conf": "[global]\nindex-url = https://old/\ntimeout = 1\n",
+        ".config/pip/pip.conf": "[install]\nno-index = no\n[global]\nindex_url = https://new/\n",
+    }
+    assert copies(files) == {"pip.conf": "[global]\nindex_url = https://new/\ntimeout = 1\n[install]\nno-index = no\n"}
+
+
+def test_a_variable_ends_the_search_unless_a_repository_sets_it():
+    files, variable = {".npmrc": "registry=https://a/"}, {"NPM_CONFIG_USERCONFIG": "/nowhere"}
+    assert copies(files, env=variable) == copies(files, scopes={"user": {"env": variable}}) == {}
+    assert list(copies(files, scopes={"project": {"env": variable}})) == [".npmrc"]
+
+
+def test_a_file_that_commands_can_read_has_no_copy():
+    assert copies({".npmrc": "registry=https://a/"}, profile='reopen = ["npm"]') == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (".bunfig.toml", "token = SECRET"),
+        (".composer/config.json", "{SECRET"),
+        (".yarnrc.yml", "npmScopes: {a: {npmRegistryServer: 'https://a/', npmAuthToken: SECRET}}"),
+        (".npmrc", "".join(f"@scope-{number}:registry=https://a/\n" for number in range(400))),
+        (".npmrc", "registry=" + "'" * 200),
+        (".gradle/init.d/mirror.gradle", "allprojects { repositories { maven { password 'SECRET' } } }"),
+        (".gradle/init.gradle.kts", "settingsEvaluated { pluginManagement.repositories.clear() }"),
+    ],
+    ids=range(7),
+)
+def test_a_file_that_cannot_be_copied_is_named(name, text):
+    plan = with_files({name: text})
+    said = "\n".join(plan.notices)
+    assert f"sbx allow read ~/{name}" in said and "without the registries" in note(plan, "settings-withheld").message
+    assert "SECRET" not in said + "".join(feature.FEATURE.prologue(plan))
+
+
+def test_each_of_mises_files_is_shown_unless_it_holds_a_secret():
+    harmless = [".config/mise/config.toml", ".config/mise/conf.d/node.toml", ".config/mise/config.local.toml"]
+    plan = with_files(dict.fromkeys(harmless, "[tools]") | {".config/mise/conf.d/env.toml": 'MY_TOKEN = "SECRET"'})
+    shown = {path for path in values(plan.launch.access.shown) if "mise" in path}
+    assert shown == {f"{HOME}/{name}" for name in harmless}
+    assert "env.toml" in note(plan, "settings-withheld").message

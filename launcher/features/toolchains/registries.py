@@ -16,6 +16,7 @@ from launcher.host.programs import Programs
 
 SECONDS = 5
 _URL = r"""https?://[^\s'",|<>)]+"""
+_CARGO_KEYS = r"registries\..+\.index|source\..+\.registry"
 
 
 def _fetch(url: str) -> tuple[str, str]:
@@ -35,7 +36,20 @@ def _with_downloads(indexes: list[str]) -> Iterator[str]:
 
 def _npm(programs: Programs, name: str) -> Iterator[str]:
     settings = files.as_table(programs.text(name, "config", "list", "--json").encode())
-    yield from (str(url) for key, url in settings.items() if key.rpartition(":")[2] == "registry")
+    for key, url in settings.items():
+        if key.rpartition(":")[2] == "registry" and key != "@jsr:registry":  # pnpm lists that one unasked
+            yield str(url)
+
+
+def _yarn(programs: Programs, name: str) -> Iterator[str]:
+    """Yarn 1 answers the first question, and later releases the others."""
+    if listing := programs.text(name, "config", "list", "--json"):
+        yield from re.findall(rf'[":]registry":"({_URL})', listing)
+    else:
+        yield from re.findall(_URL, programs.text(name, "config", "get", "npmRegistryServer"))
+        yield from re.findall(
+            rf'"npmRegistryServer":"({_URL})', programs.text(name, "config", "get", "npmScopes", "--json")
+        )
 
 
 def _pip(programs: Programs, name: str) -> Iterator[str]:
@@ -58,9 +72,7 @@ def _cargo(programs: Programs, name: str) -> Iterator[str]:
     for file in ("config.toml", "config"):
         with suppress(ValueError):
             settings = shapes.leaves(tomli.loads(files.peek(os.path.join(folder, file)).decode()))
-            indexes += [
-                str(url) for key, url in settings if re.fullmatch(r"registries\..+\.index|source\..+\.registry", key)
-            ]
+            indexes += [str(url) for key, url in settings if re.fullmatch(_CARGO_KEYS, key)]
     for index in (url.removeprefix("sparse+") for url in indexes):
         yield from (index, str(files.as_table(_fetch(index.rstrip("/") + "/config.json")[1].encode()).get("dl")))
     for used in glob.glob(os.path.join(glob.escape(folder), "registry/index/*/config.json")):
@@ -78,6 +90,8 @@ def _go(programs: Programs, name: str) -> Iterator[str]:
 # By tool: the names of its program, and how to ask it.
 TOOLS = {
     "npm": (("npm",), _npm),
+    "pnpm": (("pnpm",), _npm),
+    "yarn": (("yarn",), _yarn),
     "pip": (("pip", "pip3"), _pip),
     "uv": (("uv",), _uv),
     "cargo": (("cargo",), _cargo),

@@ -1,154 +1,343 @@
-"""Tools' settings without their secrets, for files that hold both and are therefore hidden.
+"""The files in which tools keep registries and secrets side by side. Where one is hidden, its tool gets a copy.
 
 A tool that lost its private registry would ask the public one, and could install a stranger's package of the same name.
-Only the listed keys are copied.
 """
 
-import json
-import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import tomli
+from launcher.base import paths
+from launcher.claude.settings import REPOSITORY
+from launcher.features.toolchains import filters, needs
+from launcher.model.findings import Finding
+from launcher.model.launch import Launch
 
-from launcher.base import files, terminal
-from launcher.base.errors import BadConfig
-from launcher.base.secrets import is_secret_line
-
-MAX_COPY = 8192  # a copy travels in one argument with the command
-_URL = r"://(?:(?:(?!://)\S)*(?<!/)@)?([^\s/?#,|\"']*)([^\s?#,|\"']*)[^\s,|\"']*"
-_PLAIN = frozenset("abcdefghijklmnopqrstuvwxyz./-")
-_TOKEN = r"(?=[\w=+-]*[0-9A-Z])[\w=+]{16}|[0-9a-f-]{32}|[\w-]*[A-Z][\w-]*\d[\w-]{10}"
+# The copies travel in one argument with the command, where each single quote grows about fiftyfold.
+MAX_COPY, MAX_COPIES, QUOTE_COSTS = 8192, 24576, 50
 
 
-def public(text: str) -> str:
-    """Each URL without its user, password and query, and without a path that holds something like a token."""
-    if "://" not in text or _PLAIN.issuperset(text.partition("://")[2]):  # which spares a launch the patterns
-        return text
-    return re.sub(_URL, lambda url: f"://{url[1]}{'/path-hidden/' if re.search(_TOKEN, url[2]) else url[2]}", text)
+class Row(NamedTuple):
+    """`places` has the files that a tool reads together, lowest first.
+
+    Each is a list of alternatives. The first that exists counts, and one that a variable names ends the search.
+    """
+
+    name: str  # of the copy, in the folder $_copies. With a * in it, each file gets a copy of its own
+    places: tuple[str, ...]
+    filter: Callable[[list[str], set[str]], str]
+    keys: str = ""
+    use: str = ""  # shell that leads the tool to the copy, where no link can take the original's place
+    is_linked: bool = True
 
 
-def _lines(text: str, keys: set[str]) -> str:
-    """Of `key = value` lines, with [sections], scopes such as `@team:key`, and further URLs on lines of their own."""
-    kept, keeping = [], False
-    for line in text.splitlines():
-        if not (line[:1].isspace() and re.fullmatch(r"\s+[a-z+]+://\S+\s*", line)):
-            key = line.partition("=")[0].strip()
-            keeping = (key.partition(":")[2] if key[:1] == "@" else key.partition(":")[0]).replace("_", "-") in keys
-        if keeping or (line[:1] + line.rstrip()[-1:] == "[]" and line.rstrip()[1:-1].isalpha()):
-            kept.append(public(line.replace("\t", " ").partition(" #")[0].partition(" ;")[0]) + "\n")
-    return "".join(kept)
+def _in_config(name: str) -> str:
+    return f"$XDG_CONFIG_HOME/{name} | ~/.config/{name}"
 
 
-def _yaml(text: str, keys: set[str]) -> str:
-    """Of nested mappings, each kept line with those that it stands under."""
-    kept: dict[int, str] = {}
-    above: list[tuple[int, int, str]] = []
-    for number, line in enumerate(re.sub(r"(?m)(^|\s)#.*", "", text).splitlines()):
-        if line.strip():
-            depth = len(line) - len(line.lstrip())
-            above = [*(each for each in above if each[0] < depth), (depth, number, line)]
-            if line.partition(":")[0].strip() in keys and all(each[2].rstrip()[-1] == ":" for each in above[:-1]):
-                kept |= {each[1]: public(each[2]) + "\n" for each in above}
-    return "".join(kept.values())
+def _pnpm(name: str) -> tuple[str]:
+    usual = f"$XDG_CONFIG_HOME/pnpm/{name} | ~/Library/Preferences/pnpm/{name} | ~/.config/pnpm/{name}"
+    return (f"$PNPM_CONFIG_HOME/{name} | {usual}",)
 
 
-def _toml(text: str, keys: set[str]) -> str:
-    def pairs(table: files.Table) -> list[str]:
-        spelled = {key: spell(key, value) for key, value in table.items()}
-        return [f"{json.dumps(public(key))} = {value}" for key, value in spelled.items() if value]
-
-    def spell(key: str, value: object) -> str:
-        if isinstance(value, dict):
-            return f"{{{', '.join(inside)}}}" if (inside := pairs(value)) else ""
-        if isinstance(value, list):
-            return f"[{', '.join(items)}]" if (items := [*filter(None, (spell(key, item) for item in value))]) else ""
-        if key not in keys and not ("URL" in keys and str(value).startswith("https://")):
-            return ""
-        return json.dumps(public(value) if isinstance(value, str) else value, ensure_ascii=False, default=str)
-
-    return "".join(pair + "\n" for pair in pairs(tomli.loads(text)))
+def _poetry(name: str) -> tuple[str]:
+    return (f"$POETRY_CONFIG_DIR/{name} | {_MAC}/pypoetry/{name} | {_in_config(f'pypoetry/{name}')}",)
 
 
-def _xml(text: str, keys: set[str]) -> str:
-    """The content of the top element. An element that is not listed goes with all that it holds."""
-    kept, inside = [], list[bool]()
-    text = re.sub(r"(?s)<!--.*?-->|<\?.*?\?>|<[^<>]*/>", "", text)
-    text = re.sub(r"(?s)<!\[CDATA\[(.*?)]]>", lambda data: data[1].replace("<", "&lt;"), text)
-    for closing, name, content in re.findall(r"<(/?)([^\s<>]+)[^<>]*>|([^<]+)", text):
-        if name and not closing:
-            inside.append(name in keys)
-        if len(inside) > 1 and all(inside[1:]):
-            kept.append(f"<{closing}{name}>" if name else public(content.strip()))
-        if closing:
-            del inside[-1:]
-    return "".join(kept)
+_MAC = "~/Library/Application Support"
+_NPMRC = "$npm_config_userconfig | $NPM_CONFIG_USERCONFIG | ~/.npmrc"
+_NPM_KEYS = """registry replace-registry-host prefix globalconfig cafile strict-ssl ignore-scripts script-shell save-exact
+    save-prefix legacy-peer-deps engine-strict audit fund before min-release-age minimum-release-age node-linker
+    package-lock auto-install-peers strict-peer-dependencies shamefully-hoist update-notifier loglevel"""
+_YARN_1_KEYS = """registry cafile strict-ssl ignore-scripts ignore-engines script-shell save-exact save-prefix
+    frozen-lockfile network-timeout yarn-path disable-self-update-check"""
+_UV_KEYS = """name url default explicit format index-url extra-index-url find-links index-strategy no-index exclude-newer
+    native-tls system-certs allow-insecure-host python-preference python-downloads *-install-mirror resolution prerelease
+    link-mode no-build only-binary offline"""
+_USE_PNPM = 'export PNPM_CONFIG_HOME="$_copies/pnpm"; _wrap pnpm pnpx pn pnx'
+_USE_YARN = "_wrap yarn yarnpkg"
+_USE_POETRY = 'export POETRY_CONFIG_DIR="$_copies/pypoetry"'
+_USE_NUGET = 'export DOTNET_CLI_HOME="$_copies"'
+
+ROWS = (
+    Row(
+        ".npmrc",
+        (_NPMRC,),
+        filters.ini,
+        _NPM_KEYS,
+        'export npm_config_userconfig="$_copies/.npmrc" NPM_CONFIG_USERCONFIG="$_copies/.npmrc"; _wrap deno yarn yarnpkg',
+    ),
+    Row(
+        "global.npmrc",
+        ("$NPM_GLOBAL_CONFIG",),
+        filters.ini,
+        _NPM_KEYS,
+        'export npm_config_globalconfig="$_copies/global.npmrc"; unset NPM_CONFIG_GLOBALCONFIG',
+    ),
+    Row("pnpm/rc", _pnpm("rc"), filters.ini, _NPM_KEYS, _USE_PNPM),
+    Row("pnpm/auth.ini", _pnpm("auth.ini"), filters.ini, _NPM_KEYS, _USE_PNPM),
+    Row(
+        "pnpm/config.yaml",
+        _pnpm("config.yaml"),
+        filters.yaml,
+        """registry registries namedRegistries authToken npmrcAuthFile cafile strictSsl ignoreScripts scriptShell saveExact
+        savePrefix minimumReleaseAge* trustPolicy* blockExoticSubdeps strictDepBuilds engineStrict updateNotifier""",
+        _USE_PNPM,
+    ),
+    Row(
+        "pnpm/npmrc",
+        ("$PNPM_AUTH_FILE",),
+        filters.ini,
+        _NPM_KEYS,
+        'export pnpm_config_npmrc_auth_file="$_copies/pnpm/npmrc"',
+    ),
+    Row("yarn/*", ("~/.yarnrc", "~/.yarn/config", "~/.config/yarn/config"), filters.yarnrc, _YARN_1_KEYS, _USE_YARN),
+    Row("yarn/folder-*", ("~/.config/yarn", "$XDG_CONFIG_HOME/yarn"), filters.nothing, "", _USE_YARN),
+    Row(
+        "yarn/yml",
+        ("~/.yarnrc.yml",),
+        filters.yaml,
+        """npmRegistryServer unsafeHttpWhitelist httpsCaFilePath enableStrictSsl enableScripts enableTelemetry nodeLinker
+        enableGlobalCache enableHardenedMode npmMinimalAgeGate npmPreapprovedPackages defaultSemverRangePrefix yarnPath""",
+        _USE_YARN,
+    ),
+    Row(
+        ".bunfig.toml",
+        ("~/.bunfig.toml", "$XDG_CONFIG_HOME/.bunfig.toml"),
+        filters.toml,
+        f"registry url {filters.ANY_URL} cafile exact linker ignoreScripts minimumReleaseAge* telemetry",
+        "_wrap bun bunx",
+    ),
+    Row(
+        "pip.conf",
+        (
+            "$PIP_CONFIG_FILE | ~/.pip/pip.conf",
+            f"$PIP_CONFIG_FILE | {_MAC}/pip/pip.conf | {_in_config('pip/pip.conf')}",
+        ),
+        filters.ini,
+        """index-url extra-index-url no-index find-links trusted-host cert only-binary no-binary require-virtualenv
+        require-hashes uploaded-prior-to timeout disable-pip-version-check break-system-packages""",
+        'export PIP_CONFIG_FILE="$_copies/pip.conf"',
+    ),
+    # UV_CONFIG_FILE would keep uv from reading the project's own settings.
+    Row(
+        "uv/uv.toml",
+        (_in_config("uv/uv.toml"),),
+        filters.toml,
+        _UV_KEYS,
+        'export XDG_CONFIG_DIRS="$_copies:${XDG_CONFIG_DIRS:-/etc/xdg}"; _wrap uv uvx',
+    ),
+    Row(
+        "uv/named.toml", ("$UV_CONFIG_FILE",), filters.toml, _UV_KEYS, 'export UV_CONFIG_FILE="$_copies/uv/named.toml"'
+    ),
+    Row(
+        "pypoetry/config.toml",
+        _poetry("config.toml"),
+        filters.toml,
+        "url create in-project path prompt use-poetry-python system-site-packages no-binary only-binary min-release-age*",
+        _USE_POETRY,
+    ),
+    Row("pypoetry/auth.toml", _poetry("auth.toml"), filters.nothing, "", _USE_POETRY),
+    Row(
+        "conda/*.yml",
+        (
+            *map(_in_config, ("conda/.condarc", "conda/condarc", "conda/condarc.d/*.y*ml")),
+            *("~/.conda/.condarc", "~/.conda/condarc", "~/.conda/condarc.d/*.y*ml", "~/.condarc", "$CONDARC"),
+            *map(_in_config, ("mamba/.mambarc", "mamba/mambarc", "mamba/mambarc.d/*.y*ml")),
+            *("~/.mamba/.mambarc", "~/.mamba/mambarc", "~/.mamba/mambarc.d/*.y*ml", "~/.mambarc", "$MAMBARC"),
+        ),
+        filters.yaml,
+        """channels *_channels custom_multichannels channel_alias channel_priority ssl_verify offline solver envs_dirs
+        pinned_packages create_default_packages auto_activate* changeps1 always_yes""",
+        'export CONDARC="$_copies/conda"; unset MAMBARC',
+    ),
+    Row(
+        "pixi/config.toml",
+        (f"{_MAC}/pixi/config.toml", _in_config("pixi/config.toml"), "$PIXI_HOME/config.toml | ~/.pixi/config.toml"),
+        filters.toml,
+        "default-channels *://* index-url extra-index-urls allow-insecure-host tls-* pinning-strategy",
+        'export PIXI_HOME="$_copies/pixi"',
+    ),
+    Row(
+        "go.env",
+        (f"$GOENV | {_MAC}/go/env | {_in_config('go/env')}",),
+        filters.ini,
+        "GOPROXY GOPRIVATE GONOPROXY GONOSUMDB GOSUMDB GOINSECURE GOVCS GOPATH GOBIN GOMODCACHE GOTOOLCHAIN CGO-ENABLED",
+        'export GOENV="$_copies/go.env"',
+    ),
+    Row(
+        "cargo.toml",
+        ("$CARGO_HOME/config | ~/.cargo/config", "$CARGO_HOME/config.toml | ~/.cargo/config.toml"),
+        filters.toml,
+        """index registry replace-with default directory local-registry protocol git-fetch-with-cli offline cainfo linker
+        rustflags jobs target target-dir""",
+    ),
+    Row(
+        "maven.xml",
+        ("~/.m2/settings.xml",),
+        filters.maven,
+        """mirrors mirror mirrorOf blocked id url layout profiles profile activation activeByDefault activeProfiles
+        activeProfile repositories repository pluginRepositories pluginRepository releases snapshots enabled
+        pluginGroups pluginGroup offline""",
+    ),
+    Row(
+        "gradle.properties",
+        ("$GRADLE_USER_HOME/gradle.properties | ~/.gradle/gradle.properties",),
+        filters.ini,
+        """org.gradle.java.home org.gradle.java.installations.paths org.gradle.parallel org.gradle.caching
+        org.gradle.configuration-cache org.gradle.workers.max""",
+        is_linked=False,
+    ),
+    Row(
+        "gemrc",
+        (f"$GEMRC | ~/.gemrc | {_in_config('gem/gemrc')}",),
+        filters.yaml,
+        "sources ssl_ca_cert verbose",
+        'export GEMRC="$_copies/gemrc"',
+    ),
+    Row(
+        "bundler.yml",
+        ("$BUNDLE_USER_CONFIG | $BUNDLE_USER_HOME/config | ~/.bundle/config",),
+        filters.yaml,
+        "BUNDLE_MIRROR__* BUNDLE_PATH BUNDLE_JOBS BUNDLE_WITH BUNDLE_WITHOUT BUNDLE_FROZEN BUNDLE_SSL_CA_CERT",
+        'export BUNDLE_USER_CONFIG="$_copies/bundler.yml"',
+    ),
+    Row(
+        "composer/config.json",
+        (f"$COMPOSER_HOME/config.json | ~/.composer/config.json | {_in_config('composer/config.json')}",),
+        filters.json_object,
+        "name type url packagist packagist.org canonical only exclude secure-http cafile preferred-install",
+        'export COMPOSER_HOME="$_copies/composer"',
+    ),
+    # .NET also has to write beside these.
+    Row(
+        ".nuget/NuGet/NuGet.Config",
+        ("$DOTNET_CLI_HOME/.nuget/NuGet/NuGet.Config | ~/.nuget/NuGet/NuGet.Config",),
+        filters.nuget,
+        "packageSources disabledPackageSources packageSourceMapping",
+        _USE_NUGET,
+        is_linked=False,
+    ),
+    Row(
+        ".nuget/NuGet/config/*.config",
+        ("$DOTNET_CLI_HOME/.nuget/NuGet/config/*.[cC]onfig | ~/.nuget/NuGet/config/*.[cC]onfig",),
+        filters.nuget,
+        "packageSources disabledPackageSources packageSourceMapping",
+        _USE_NUGET,
+        is_linked=False,
+    ),
+    Row(
+        "gitconfig",
+        ("$GIT_CONFIG_GLOBAL | ~/.gitconfig | ~/.config/git/config",),
+        filters.git,
+        use='export GIT_CONFIG_GLOBAL="$_copies/gitconfig"',
+    ),
+)
+# These are programs, from which no filter can take the secrets.
+GRADLE_SCRIPTS = tuple(f"$GRADLE_USER_HOME/{name} | ~/.gradle/{name}" for name in ("init.gradle*", "init.d/*.gradle*"))
 
 
-def _git(text: str, keys: set[str]) -> str:
-    """Git's keys are too many to list, so this drops each line and section that looks secret. Empty if none does."""
-    if not any(map(is_secret_line, text.splitlines())):
-        return ""
-    sections = (part.splitlines() for part in re.split(r"(?m)^(?=\s*\[)", text) if part.strip())
-    lines = (line for part in sections if not is_secret_line(part[0]) for line in part if not is_secret_line(line))
-    return re.sub(r"(?im)^(\s*path\s*=\s*)(?=[\w.])", r"\1~/", "\n".join(lines)) + "\n"
+class Copy(NamedTuple):
+    row: Row
+    name: str
+    originals: list[str]
+    text: str | None  # None if the originals are damaged or too large
 
 
-class Tool(NamedTuple):
-    copy: str  # the name of the copy
-    places: tuple[str, ...]  # the first that exists counts; $NAME counts when that variable is set
-    read: Callable[[str, set[str]], str]
-    keys: str  # URL stands for any key whose value is one
-    variables: tuple[str, ...] = ()  # those that can name the copy
+def _spelled(launch: Launch, place: str) -> str:
+    """Empty if its variable is not set. A repository's variables have no say."""
+    head, slash, rest = place.partition("/")
+    if head == "~":
+        return launch.host.home + slash + rest
+    value = NAMED_IN_FILES[head](launch) if head in NAMED_IN_FILES else launch.written(head[1:], *REPOSITORY)
+    return paths.absolute(value + slash + rest, launch.host.home, launch.host.project.cwd) if value else ""
 
 
-TOOLS = (
-    Tool("npmrc", ("$npm_config_userconfig", "$NPM_CONFIG_USERCONFIG", "$HOME/.npmrc"), _lines,
-         """registry ignore-scripts save-exact save-prefix legacy-peer-deps engine-strict audit fund before cafile
-         min-release-age minimum-release-age node-linker package-lock""",
-         ("npm_config_userconfig", "NPM_CONFIG_USERCONFIG")),
-    Tool(".yarnrc.yml", ("$HOME/.yarnrc.yml",), _yaml, "npmRegistryServer enableScripts nodeLinker npmMinimalAgeGate"),
-    Tool(".bunfig.toml", ("$HOME/.bunfig.toml",), _toml, "registry url URL exact minimumReleaseAge"),
-    Tool("pip.conf", ("$PIP_CONFIG_FILE", "$XDG_CONFIG_HOME/pip/pip.conf", "$HOME/.config/pip/pip.conf",
-                      "$HOME/Library/Application Support/pip/pip.conf", "$HOME/.pip/pip.conf"), _lines,
-         "index-url extra-index-url no-index find-links trusted-host cert only-binary require-virtualenv",
-         ("PIP_CONFIG_FILE",)),
-    Tool("uv/uv.toml", ("$XDG_CONFIG_HOME/uv/uv.toml", "$HOME/.config/uv/uv.toml"), _toml,
-         "name url default explicit index-url extra-index-url index-strategy no-index exclude-newer native-tls"),
-    Tool("go.env", ("$GOENV", "$XDG_CONFIG_HOME/go/env", "$HOME/.config/go/env",
-                    "$HOME/Library/Application Support/go/env"), _lines,
-         "GOPROXY GOPRIVATE GONOPROXY GONOSUMDB GOSUMDB GOPATH GOMODCACHE GOTOOLCHAIN", ("GOENV",)),
-    Tool("cargo.toml", ("$CARGO_HOME/config.toml", "$HOME/.cargo/config.toml"), _toml,
-         "index registry replace-with default directory local-registry git-fetch-with-cli linker rustflags jobs"),
-    Tool("gitconfig", ("$GIT_CONFIG_GLOBAL", "$HOME/.gitconfig", "$HOME/.config/git/config"), _git, "", ("GIT_CONFIG_GLOBAL",)),
-    Tool("gradle.properties", ("$GRADLE_USER_HOME/gradle.properties", "$HOME/.gradle/gradle.properties"), _lines,
-         """org.gradle.java.home org.gradle.java.installations.paths org.gradle.parallel org.gradle.caching
-         org.gradle.configuration-cache org.gradle.workers.max"""),
-    Tool("maven.xml", ("$HOME/.m2/settings.xml",), _xml,
-         """mirrors mirror mirrorOf blocked id url layout profiles profile activation activeByDefault activeProfiles
-         activeProfile repositories repository pluginRepositories pluginRepository releases snapshots enabled
-         pluginGroups pluginGroup offline"""),
-)  # fmt: skip
+def _files(launch: Launch, places: tuple[str, ...]) -> list[str]:
+    found = []
+    for alternatives in places:
+        for place in alternatives.split(" | "):
+            if path := _spelled(launch, place):
+                matches = needs.matches(launch.host, path)
+                found += matches
+                if matches or place.startswith("$"):
+                    break
+    return list(dict.fromkeys(found))
 
 
-def _original(tool: Tool, env: Mapping[str, str]) -> str | None:
-    for place in tool.places:
-        name, slash, rest = place[1:].partition("/")
-        if name in env and os.path.isabs(path := env[name] + slash + rest) and os.access(path, os.R_OK):
-            return path
-    return None
+def _text(launch: Launch, path: str) -> str:
+    return launch.host.disk.text(path).removeprefix("\ufeff")
 
 
-def copies(env: Mapping[str, str]) -> Iterator[tuple[Tool, str, str]]:
-    """Each tool that has such a file, with the file's path and the copy's text."""
-    for tool in TOOLS:
-        if path := _original(tool, env):
-            try:
-                text = tool.read((files.read(path) or b"").decode("utf-8-sig", "replace"), set(tool.keys.split()))
-                if len(text) > MAX_COPY or "\0" in text:
-                    raise ValueError(f"more than {MAX_COPY} characters of settings, or not text")
-            except (OSError, ValueError, RecursionError, BadConfig):
-                terminal.say(f"{path} is damaged or too large, so commands go without the registries that it names")
-            else:
-                yield from [(tool, path, text)] if text or tool.keys else ()
+def _setting(launch: Launch, key: str, places: tuple[str, ...], *variables: str) -> str:
+    """A path that one of these variables gives, or else the line of `key` in a file."""
+    values = [launch.written(name, *REPOSITORY) for name in variables]
+    for file in _files(launch, places):
+        lines = (line[len(key) :].lstrip() for line in _text(launch, file).splitlines() if line.startswith(key))
+        values += [rest[1:].strip(" \"'").replace("${HOME}", "~") for rest in lines if rest.startswith(("=", ":"))]
+    return next(filter(None, values), "")
+
+
+def _npm_global_config(launch: Launch) -> str:
+    named = _setting(launch, "globalconfig", (_NPMRC,), "npm_config_globalconfig", "NPM_CONFIG_GLOBALCONFIG")
+    prefix = _setting(launch, "prefix", (_NPMRC,), "npm_config_prefix", "NPM_CONFIG_PREFIX")
+    return named or (f"{prefix}/etc/npmrc" if prefix else "")
+
+
+def _pnpm_auth_file(launch: Launch) -> str:
+    variables = ("pnpm_config_npmrc_auth_file", "PNPM_CONFIG_NPMRC_AUTH_FILE")
+    return _setting(launch, "npmrcAuthFile", _pnpm("config.yaml"), *variables)
+
+
+# Places that are no variable, since another settings file can name them.
+NAMED_IN_FILES = {"$NPM_GLOBAL_CONFIG": _npm_global_config, "$PNPM_AUTH_FILE": _pnpm_auth_file}
+
+
+def is_hidden(launch: Launch, path: str) -> bool:
+    return not launch.access.can_read(launch.host.disk.real(path))
+
+
+def _copy(launch: Launch, row: Row, name: str, originals: list[str], room: int) -> Copy:
+    try:
+        text = row.filter([_text(launch, path) for path in originals], set(row.keys.split()))
+    except (ValueError, RecursionError):
+        return Copy(row, name, originals, None)
+    return Copy(row, name, originals, text if _size(text) <= room and "\0" not in text else None)
+
+
+def _size(text: str) -> int:
+    return len(text) + QUOTE_COSTS * text.count("'")
+
+
+def copies(launch: Launch) -> list[Copy]:
+    """For each tool that has a hidden file. A guest has a home folder of its own, which we cannot see."""
+    if launch.host.is_guest:
+        return []
+    present = [(row, files) for row in ROWS if (files := _files(launch, row.places))]
+    # Rows with the same `use` can share a folder, which has to be complete.
+    needed = {row.use or row.name for row, files in present if any(is_hidden(launch, path) for path in files)}
+    found, room = [], MAX_COPIES
+    for row, files in present:
+        if (row.use or row.name) in needed:
+            for number, originals in enumerate([[path] for path in files] if "*" in row.name else [files]):
+                found.append(_copy(launch, row, row.name.replace("*", f"{number:02}"), originals, min(room, MAX_COPY)))
+                room -= _size(found[-1].text or "")
+    return found
+
+
+def not_copied(launch: Launch) -> Iterator[Finding]:
+    """The hidden files that may name a registry, and that no copy stands for."""
+    lost = {
+        path: "is damaged or too large to copy"
+        for copy in copies(launch)
+        if copy.text is None
+        for path in copy.originals
+    }
+    for path in () if launch.host.is_guest else _files(launch, GRADLE_SCRIPTS):
+        if re.search(r"(?i)repositor", _text(launch, path)):
+            lost[path] = "is a script, which may hold a secret"
+    for path, why in lost.items():
+        if is_hidden(launch, path):
+            message = f"{launch.short(path)} {why}, so commands go without the registries that it names"
+            fix = f"If they may see all of it, run `sbx-claude sbx allow read {launch.short(path)}`."
+            yield Finding("settings-withheld", "note", message, fix, path, say=("not copied", path))

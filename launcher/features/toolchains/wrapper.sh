@@ -1,9 +1,37 @@
 #!/bin/sh
-# Gives a package manager a private store, unless its own is writable. The host runs code from its own.
+# Starts a tool that needs more than variables. A package manager gets a private store, unless its own is writable,
+# because the host runs code from its own. A tool that no link leads to the copies of its settings is led there.
 here=${0%/*}
 . "$here/shared.sh"
 tool=${0##*/}
 first_use() { mkdir "$here/lent-$tool"; }
+
+# Has a tool look for its settings among the copies. The first argument is the folder that they stand in for.
+# What the tool starts looks there too, so the entries that follow are linked, and any that can be listed.
+stand_in_for() {
+    folder=$1
+    shift
+    [ "$folder" != "$here/copies" ] && first_use || return
+    ln -s "$folder"/* "$here/copies"
+    for name; do ln -s "$folder/$name" "$here/copies"; done
+}
+
+copies_as_config() {
+    stand_in_for "${XDG_CONFIG_HOME:-$HOME/.config}" git mise
+    export XDG_CONFIG_HOME="$here/copies"
+}
+
+# Deno reads ~/.npmrc, and no variable moves that.
+for_deno() {
+    grep -q registry "$here/copies/.npmrc" || return
+    stand_in_for "$HOME" .gitconfig .config .local .asdf .tool-versions
+    export HOME="$here/copies"
+}
+
+for_yarn() {
+    case ${NODE_OPTIONS-} in *"$here/yarn.cjs"*) return ;; esac
+    export NODE_OPTIONS="${NODE_OPTIONS-} --require \"$here/yarn.cjs\""
+}
 
 for_go() {
     modules=$(GOTOOLCHAIN=local go env GOMODCACHE) programs=$(GOTOOLCHAIN=local go env GOPATH)
@@ -24,8 +52,13 @@ needs_no_crate() {
 
 for_cargo() {
     own=${CARGO_HOME:-$HOME/.cargo}
-    [ ! -w "$own/registry" ] || return
-    { [ -s "$own/config.toml" ] || [ ! -e "$here/cargo.toml" ]; } && needs_no_crate "$@" && return
+    settings=$own/config
+    [ -s "$settings" ] || settings=$own/config.toml
+    grep -qs . "$settings" || settings=$here/copies/cargo.toml
+    if grep -qs "rustc-wrapper.*/sccache" "$settings" .cargo/config.toml; then export RUSTC_WRAPPER=; fi
+    if [ "$settings" != "$here/copies/cargo.toml" ] || [ ! -e "$settings" ]; then
+        if [ -w "$own/registry" ] || needs_no_crate "$@"; then return; fi
+    fi
     export CARGO_HOME="$private/cargo"
     first_use || return
     mkdir -p "$CARGO_HOME/git"
@@ -35,11 +68,8 @@ for_cargo() {
     lend_files "$own/registry/index" "$CARGO_HOME/registry/index"
     cp -Rn "$own/git/db" "$CARGO_HOME/git"
     rm -f "$CARGO_HOME/config.toml"
-    if [ ! -s "$own/config.toml" ]; then
-        cp "$here/cargo.toml" "$CARGO_HOME/config.toml"
-    else # Cargo finds the one in a folder above by itself, and would apply it twice.
-        case $PWD/ in "${own%/.cargo}"/*) ;; *) cp "$own/config.toml" "$CARGO_HOME" ;; esac
-    fi
+    # Cargo finds the one in a folder above by itself, and would apply it twice.
+    case $settings:$PWD/ in "$own"/*:"${own%/.cargo}"/*) ;; *) cp "$settings" "$CARGO_HOME/config.toml" ;; esac
 }
 
 for_mvn() {
@@ -61,6 +91,7 @@ name_store() {
 }
 
 for_pnpm() {
+    [ "${PNPM_CONFIG_HOME-}" != "$here/copies/pnpm" ] || copies_as_config # pnpm reads that variable only from 12.23
     note=$PWD
     until [ -f "$note/node_modules/.modules.yaml" ] || [ -z "$note" ]; do note=${note%/*}; done
     note=$note/node_modules/.modules.yaml
@@ -80,12 +111,22 @@ mvn)
     unset MAVEN_ARGS
     exec mvn "$@" $arguments
     ;;
-pnpm)
+pnpm | pn)
     for_pnpm "$@" 2>/dev/null
-    pnpm "$@"
+    "$tool" "$@"
+    exit
     ;;
-*)
-    "for_$tool" "$@" 2>/dev/null
-    exec "$tool" "$@"
+sccache)
+    # It starts its server through a Unix socket, which the sandbox forbids, so the compiler runs by itself.
+    case ${1-} in
+    --start-server | --stop-server | --zero-stats | -z) exit 0 ;;
+    --show-stats | --show-adv-stats | -s) echo "sbx-claude: sccache keeps no cache in the sandbox" >&2 && exit 0 ;;
+    "" | -*) ;;
+    *) exec "$@" ;;
+    esac
     ;;
+bun | bunx | pnpx | pnx | uv | uvx) copies_as_config 2>/dev/null ;;
+yarn | yarnpkg) for_yarn ;;
+*) "for_$tool" "$@" 2>/dev/null ;;
 esac
+exec "$tool" "$@"
