@@ -9,6 +9,7 @@ from launcher.claude import keys, locations, variables
 from launcher.claude.locations import Protected
 from launcher.claude.settings import Layer, rule_path, rule_pattern
 from launcher.config.profiles import Profile
+from launcher.features.git import hooks
 from launcher.features.table import FEATURES
 from launcher.model import environment, grants, stores
 from launcher.model.access import Access, Entries, Entry, entries, joined
@@ -155,6 +156,7 @@ def for_guest(launch: Launch, mounts: list[Mount]) -> Access:
             protected.append(Entry(path, MADE_FOR_GUEST if row.is_made and at_top else RUN_BY_HOST))
     if project.git_dir and not paths.within(project.git_dir, project.root):
         protected += entries((f"{project.root}/.git", f"{project.git_dir}/commondir"), "it leads git to its settings")
+    protected += entries(hooks.protected(launch), RUN_BY_HOST)
     modes = dict(mounts) | dict.fromkeys(_project(project), True)
     return Access(
         writable=entries((path for path in modes if modes[path]), "it is shared"),

@@ -94,7 +94,14 @@ FILES, CREDENTIALS, BOTH = "files", "credentials", "files credentials"
 TRIPPED = frozenset([files.digest(failure_mark(planned().launch.host, "foreground"))])
 OPEN_FOLDER = {"disk": {"writable": ("/home",)}}
 
+HOOKS = {"texts": {f"{PROJECT}/.git/config": "[core]\nhooksPath = hooks\n"}}
+INCLUDE = {f"{PROJECT}/.git/config": "[include]\npath = ~/.work\n"}
+
 ROWS = [
+    Row("hooks-writable", "partial", on("user", FS + "allowWrite", [f"{PROJECT}/hooks"], disk=HOOKS), {"disk": HOOKS}, "files"),
+    Row("hooks-tracked", "contained", {"files": [f"{PROJECT}/.husky/pre-push"], "disk": {"texts": {f"{PROJECT}/.git/index": "\x0f.husky/pre-push\0"}}}, {"files": [f"{PROJECT}/.husky/pre-push"]}),
+    Row("git-config-locked", "contained", {}, mac()),
+    Row("git-include-hidden", "contained", {"disk": {"texts": INCLUDE | {f"{HOME}/.work": "[other]\na = 1\n"}}}, {"disk": {"texts": INCLUDE | {f"{HOME}/.work": "[user]\nname = A\n"}}}),
     Row("guard-needed", "unknown", {"base": "foreground", "profile": "guard = false"}, {"base": "foreground"}),
     Row("guard-off", "contained", mine("guard = false"), mine("guard = true")),
     Row("guard-tripped", "unknown", {"base": "foreground", "marks": TRIPPED}, background(marks=TRIPPED)),
