@@ -58,7 +58,6 @@ def _tools(source):
         found = {path.name: path for path in Path(os.environ["SBX_TEST_BSD"]).iterdir()}
     elif source == "busybox":
         found = dict.fromkeys(tools.run(from_debian(source), "--list").split(), from_debian(source))
-        del found["diff"]  # unlike a Mac's, it writes only the unified form
     else:
         found = dict.fromkeys(tools.run(from_debian("toybox")).split(), from_debian("toybox"))
     return found | {"awk": from_debian("original-awk")}

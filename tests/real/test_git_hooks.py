@@ -37,7 +37,11 @@ def test_husky(real, version):
         assert "Run `npm run prepare` in another terminal" in screen.bang(command)
 
     plant = PLANT.format(".husky/_/pre-commit .husky/_/husky.sh .husky/_/reference-transaction .husky/post-commit")
-    screen.bang(plant)
+    command, marked = real.script(f"{plant}; touch node_modules/up; until [ -e node_modules/go ]; do sleep 0.1; done")
+    screen.type(command, bang=True)
+    screen.until(lambda: real.path("node_modules/up").exists())
+    assert real.sh("git status --short; touch node_modules/go") == ""  # the host's git sees no placeholder
+    screen.output(marked)
     wait_until(lambda: not real.path(".husky/_").exists())
     real.sh("npm run prepare")
     hooks = real.read(".git/config").partition("hooksPath = ")[2].strip()

@@ -64,7 +64,7 @@ rehearse() {
     elif [ $verb = rebase ] && has "-[ix]*|-[!-]*[ix]*|--ex*|--int*" "$@"; then set -- -if "$@"; fi
     [ $verb != apply ] || set -- --index "$@"
     staged $verb "$@"
-    listing | diff "$stage/before" - | sed -n "s/^[<>] //p"
+    listing | diff -U0 "$stage/before" - | sed -n "1,2d; s/^[-+]//p"
     same_config || echo .git/config
 } 2>/dev/null
 
