@@ -159,12 +159,12 @@ def of_running(launch: Launch, record: Record) -> list[Entry]:
 
 
 def terminal_of(pid: int) -> str:
-    """What tells the terminal of a process from any other: the shell that leads it."""
+    """What tells the terminal of a process from any other: its device, which gets reused, and the shell that leads it."""
     try:
-        leader = os.getsid(pid)
+        device, leader = os.fstat(2).st_rdev, os.getsid(pid)
     except OSError:
         return ""
-    return f"{leader} {process.birth(leader)}"
+    return f"{device} {leader} {process.birth(leader)}"
 
 
 def resume_command(profile: str, conversation: str = "") -> str:

@@ -131,3 +131,21 @@ def test_a_helper_moves_while_the_session_runs(real):
     assert session["verdict"] == "partial" and [each["key"] for each in session["live_grants"]] == ["helpers.trusted"]
     listing = real.sh("sbx-claude sbx ps")
     assert "granted since it started: helper hook.sh" in listing and "holds back" not in listing
+
+
+def test_each_terminal_resumes_its_own_conversation(real):
+    shells = {port: real.shell() for port in (7001, 7002)}
+    for screen in shells.values():
+        screen.line("sbx-claude")
+        screen.at_prompt()
+    for port, screen in shells.items():
+        screen.bang(f"curl -sS localhost:{port}; true")
+    for port, screen in shells.items():
+        screen.type("/exit")
+        screen.wait(rf"(?s)closed to commands: {port} \(.*allow --resume.*shell>")
+    first = shells[7001]
+    first.line("clear; sbx-claude sbx allow --resume")
+    first.wait(r"\[ \] reach 7001")
+    first.send("\r")
+    first.at_prompt().wait("localhost port 7001")
+    assert "7002" not in first.text and not real.json("allow", "--list")["grants"]
