@@ -127,6 +127,12 @@ HOMES = {
         Place([own.yarn_4], {".yarnrc.yml": YARN_4}),
         Place([own.maven], {".m2/settings.xml": MAVEN}),
     ],
+    "dotfiles": [
+        Place([own.npm], {".npmrc": NPMRC}),
+        Place([own.yarn_4], {".yarnrc.yml": YARN_4}),
+        Place([own.pip], {".config/pip/pip.conf": PIP}),
+        Place([own.uv_pip], {".config/uv/uv.toml": UV.replace(LOGIN, URL)}),
+    ],
     "conda": [Place([own.micromamba], {".condarc": CONDA}), Place([own.pixi], {".pixi/config.toml": PIXI})],
     "conda-xdg": [
         Place([own.micromamba], {".config/conda/condarc.d/own.yml": CONDA, ".mambarc": "always_yes: true\n"}),
@@ -141,6 +147,7 @@ HOMES = {
         Place([own.go], {f"{MAC}/go/env": GO}),
     ],
 }  # fmt: skip
+WITH_OWN_TESTS = ("stores", "dotfiles")
 OPTIONAL = ("conda", "conda-xdg", "nuget")
 
 
@@ -180,7 +187,7 @@ def assert_no_secret_left(world, registry):
     assert prologues and "canary" not in str(prologues)
 
 
-@pytest.mark.parametrize("home", homes("library", "stores"))
+@pytest.mark.parametrize("home", homes("library", *WITH_OWN_TESTS))
 def test_at_the_prompt(real, registry, home):
     jobs = furnish(real, home)
     screen = real.session("--profile", "mine")
@@ -200,7 +207,7 @@ def test_where_the_home_folder_is_hidden_in_another_way(real, registry, profile)
     assert_no_secret_left(real, registry)
 
 
-@pytest.mark.parametrize("home", homes("stores"))
+@pytest.mark.parametrize("home", homes(*WITH_OWN_TESTS))
 def test_under_the_macos_plan(real, registry, home):
     need("strace")
     jobs = furnish(real, home, 'extends = "background"')
@@ -220,3 +227,12 @@ def test_the_grant_opens_the_registries_of_yarn_and_pnpm(real, yarn):
     real.write("~/.yarnrc.yml", "npmScopes:\n  team:\n    npmRegistryServer: https://yarn.example.com\n")
     said = real.launch("sbx", "allow", "registries").stdout
     assert "pnpm uses pnpm.example.com\n" in said and re.search(r"yarn uses .*yarn\.example\.com", said)
+
+
+def test_with_linked_dotfiles_and_zsh(real, registry):
+    need("zsh")
+    jobs = furnish(real, "dotfiles")
+    real.sh("cd; mkdir dotfiles; for name in .npmrc .yarnrc.yml .config/pip .config/uv/uv.toml; do"
+            " mv $name dotfiles; ln -s ~/dotfiles/${name##*/} $name; done")  # fmt: skip
+    assert real.session("--profile", "mine", env={"SHELL": "/usr/bin/zsh"}).bang(jobs, 300) == ""
+    assert_no_secret_left(real, registry)

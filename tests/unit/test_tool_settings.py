@@ -1,5 +1,7 @@
 """The copies of tools' settings keep the registries and lose the secrets."""
 
+import re
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -177,3 +179,10 @@ def test_each_of_mises_files_is_shown_unless_it_holds_a_secret():
     shown = {path for path in values(plan.launch.access.shown) if "mise" in path}
     assert shown == {f"{HOME}/{name}" for name in harmless}
     assert "env.toml" in note(plan, "settings-withheld").message
+
+
+def test_our_scripts_give_mktemp_a_template():
+    """Apple's ignores TMPDIR without one."""
+    scripts = Path(feature.__file__).parents[1].rglob("*.sh")
+    calls = [call for script in scripts for call in re.findall(r"(?m)^[^#\n]*\bmktemp\b.*", script.read_text())]
+    assert calls and all("XXXXXX" in call for call in calls)

@@ -12,7 +12,6 @@ from functools import reduce
 import tomli
 
 from launcher.base import files, shapes
-from launcher.base.secrets import is_secret_line
 
 ANY_URL = "<url>"  # among the keys: any key whose value is a URL
 _URL = r"://(?:(?:(?!://)\S)*(?<!/)@)?([^\s/?#,|\"']*)([^\s?#,|\"']*)[^\s,|\"']*"
@@ -162,19 +161,6 @@ def nuget(texts: list[str], keys: set[str]) -> str:
     text = re.sub(r"(?s)<!--.*?-->", "", texts[-1])
     sections = re.finditer(rf"(?s)<({'|'.join(keys)})\s*>.*?</\1\s*>", text)
     return f"<configuration>{''.join(public(section[0]) for section in sections)}</configuration>"
-
-
-def git(texts: list[str], keys: set[str]) -> str:
-    """Git's keys are too many to list, so this drops each line and section that looks secret.
-
-    A file with no such line is hidden for a reason that we cannot see, so nothing of it is kept.
-    """
-    text = texts[-1]
-    if not any(map(is_secret_line, text.splitlines())):
-        return ""
-    sections = (part.splitlines() for part in re.split(r"(?m)^(?=\s*\[)", text) if part.strip())
-    lines = (line for part in sections if not is_secret_line(part[0]) for line in part if not is_secret_line(line))
-    return re.sub(r"(?im)^(\s*path\s*=\s*)(?=[\w.])", r"\1~/", "\n".join(lines)) + "\n"
 
 
 def nothing(texts: list[str], keys: set[str]) -> str:

@@ -226,12 +226,6 @@ ROWS = (
         _USE_NUGET,
         is_linked=False,
     ),
-    Row(
-        "gitconfig",
-        ("$GIT_CONFIG_GLOBAL | ~/.gitconfig | ~/.config/git/config",),
-        filters.git,
-        use='export GIT_CONFIG_GLOBAL="$_copies/gitconfig"',
-    ),
 )
 # These are programs, from which no filter can take the secrets.
 GRADLE_SCRIPTS = tuple(f"$GRADLE_USER_HOME/{name} | ~/.gradle/{name}" for name in ("init.gradle*", "init.d/*.gradle*"))
@@ -294,7 +288,10 @@ NAMED_IN_FILES = {"$NPM_GLOBAL_CONFIG": _npm_global_config, "$PNPM_AUTH_FILE": _
 
 
 def is_hidden(launch: Launch, path: str) -> bool:
-    return not launch.access.can_read(launch.host.disk.real(path))
+    """A manager of dotfiles leaves links, and a hidden link loses even a file that is not hidden."""
+    access = launch.access
+    leads_there = access.can_read(path) or any(paths.within(path, link) for link, _ in access.links)
+    return not (leads_there and access.can_read(launch.host.disk.real(path)))
 
 
 def _copy(launch: Launch, row: Row, name: str, originals: list[str], room: int) -> Copy:
