@@ -9,7 +9,8 @@ find_typed() {
     case $1 in
     *\')
         set -- "${1%\'}" "${1%" && eval '"[!\"]*}"
-        _sbx_typed=${1#"$2 && eval '"}
+        # The shell's own ${1#...} takes a second over a start this long.
+        _sbx_typed=$(PATH=$_sbx_system_path && printf %s "$1" | tail -c "+$(($(printf %s "$2 && eval '" | wc -c) + 1))")
         ;;
     *) _sbx_typed=${1##*' && eval '} ;;
     esac
