@@ -18,6 +18,8 @@ from launcher.base.files import Table
 
 NEWEST = 5  # conversations
 TAIL_BYTES = 1 << 23
+# Every row of a transcript that holds a command, or its output, has one of these.
+ROW_WORDS = (b"<bash-", b'"name":"Bash"', b'"stdout":', b'"is_error":true', b"sandbox_violations")
 MAX_LINE = 1000  # an error message is shorter
 
 _COLOUR = r"\x1b\[[\d;]*m"
@@ -120,7 +122,7 @@ def _texts(row: Table) -> Iterator[object]:
 
 
 def said_in(texts: Iterable[bytes], since: float) -> list[Said]:
-    rows = map(files.as_table, _rows(texts, since, b"<bash-", b'"name":"Bash"', b'"stdout":', b'"is_error":true'))
+    rows = map(files.as_table, _rows(texts, since, *ROW_WORDS))
     return [Said(text, str(row.get("cwd", "/"))) for row in rows for text in _texts(row) if isinstance(text, str)]
 
 

@@ -2,15 +2,18 @@
 
 import os
 import re
+import shlex
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from launcher.base import files, terminal
+from launcher.engines import lifecycle
 from launcher.features import live
 from launcher.host import blocked, jobs
 from launcher.host.blocked import Entry
+from launcher.model import guest
 from launcher.model.launch import EXIT_PIPE, Launch
 from launcher.model.plan import Plan
 from launcher.run import blocked_list, conversations
@@ -87,11 +90,16 @@ def say_after(launch: Launch, began: float, where: str = "") -> None:
         _say(launch, list(blocked.tails(found)), _conversation(found), began, where or blocked_list.terminal_of(0))
 
 
-def say_after_guest(launch: Launch, tails: Sequence[tuple[str, float, bytes]], began: float) -> None:
-    """`tails` has the path, time and end of each of the guest's transcripts, newest first."""
-    recent = [(path, text) for path, changed, text in tails if changed >= int(began)]
-    conversation = _conversation([path for path, _ in recent])
-    _say(launch, [text for _, text in recent], conversation, began, blocked_list.terminal_of(0))
+def say_after_guest(plan: Plan, tails: Sequence[tuple[str, float, bytes]], began: float) -> None:
+    """`tails` has the path and time of each of the guest's transcripts, newest first. Their ends alone are too short."""
+    recent = [path for path, changed, _ in tails if changed >= int(began)]
+    texts = []
+    if recent and (facts := plan.launch.host.guest):
+        words = [each for word in blocked.ROW_WORDS for each in ("-e", word.decode())]
+        search = shlex.join(["grep", "-hF", *words, "--", *recent])
+        script = f"cd {guest.HOME}/.claude && {search} | tail -c {blocked.TAIL_BYTES}"
+        texts.append(lifecycle.connect(plan).script(facts.instance, script).output)
+    _say(plan.launch, texts, _conversation(recent), began, blocked_list.terminal_of(0))
 
 
 def await_hook(plan: Plan) -> Callable[[], None]:

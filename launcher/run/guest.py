@@ -166,7 +166,7 @@ def run(plan: Plan) -> int:
         status = place.interact(args.words)
     transcripts = place.tails(conversations.pattern(plan.launch.host.project.cwd))
     resume.remember_guests(plan, transcripts, began)
-    exit_line.say_after_guest(plan.launch, transcripts, began)
+    exit_line.say_after_guest(plan, transcripts, began)
     return status
 
 

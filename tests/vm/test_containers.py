@@ -383,3 +383,12 @@ def test_doors_from_a_guest_with_no_network(vm):
     assert "SSH SIGNATURE" in vm.sh("git cat-file -p HEAD")
     vm.kill(vm.processes("bin/sbx-claude --profile doors")[:1])
     wait_until(lambda: not vm.sh("ss -Hltn sport 3000") and not vm.processes(r"ports\.pl"))
+
+
+def test_a_guests_session_lists_what_was_blocked(vm):
+    strict = f"ports.reach = [{PORT}]\nsettings.sandbox.network.strictAllowlist = true"
+    guest_profile(vm, "walls", strict, network="none", backend="podman")
+    screen = vm.session("--profile", "walls")
+    screen.bang("socat -u TCP:127.0.0.1:6000 -; git ls-remote https://new.example.com/x; true")
+    assert screen.leave() == 0 and b"sbx allow --resume" in screen.raw
+    assert {each["value"] for each in vm.json("allow", "--blocked")["blocked"]} == {"new.example.com", 6000}
