@@ -262,6 +262,21 @@ def maven(world):
     return f"echo '{pom('app', 'own')}' >pom.xml; mvn -q validate"
 
 
+def gradle_folder():
+    need("gradle")
+    with tools.once("gradle") as folder:
+        if folder:
+            tools.run("cp", "-R", Path(shutil.which("gradle")).resolve().parents[1], folder / "gradle")
+    return f"{tools.CACHE}/gradle/gradle/bin"
+
+
+def gradle(world):
+    world.write(f"{SERVED}/gradle/g/own/1/own-1.jar", "own")
+    build = 'configurations { c }; dependencies { c "g:own:1" }; println configurations.c.files'
+    run = "gradle -q --no-daemon help"
+    return f"{on_path(world, gradle_folder())}; touch settings.gradle; echo '{build}' >build.gradle; {run}"
+
+
 def gem(world):
     need("gem")
     publish_to_rubygems(world)

@@ -48,6 +48,11 @@ PNPM_REGISTRIES = f'registries:\n  "{URL}/npm/":\n    scopes: ["@"]\n'
 PNPM_AUTH = f'_auth:\n  "{URL}/npm/":\n    "@":\n      authToken: canary\n'
 POETRY = {".config/pypoetry/config.toml": "[virtualenvs]\nin-project = true\n"}
 POETRY[".config/pypoetry/auth.toml"] = '[http-basic.own]\nusername = "me"\npassword = "canary"\n'
+GRADLE = {
+    ".gradle/gradle.properties": f"ownUrl={URL}/gradle\nownPassword=canary\n",
+    ".gradle/init.d/own.gradle": """allprojects { repositories { maven {
+        url = ownUrl; allowInsecureProtocol = true; metadataSources { artifact() } } } }""",
+}
 MAC = "Library/Application Support"
 READ_NPMRC = [own.npm, own.pnpm_10, own.pnpm_12, own.yarn_1, own.bun]
 
@@ -138,6 +143,7 @@ HOMES = {
         Place([own.micromamba], {".config/conda/condarc.d/own.yml": CONDA, ".mambarc": "always_yes: true\n"}),
         Place([own.pixi], {".config/pixi/config.toml": PIXI}),
     ],
+    "gradle": [Place([own.gradle], GRADLE)],
     "nuget": [Place([own.dotnet], {".nuget/NuGet/NuGet.Config": NUGET})],
     # Linux builds do not look here, so they find these only through their copies.
     "library": [
@@ -148,7 +154,9 @@ HOMES = {
     ],
 }  # fmt: skip
 WITH_OWN_TESTS = ("stores", "dotfiles")
-OPTIONAL = ("conda", "conda-xdg", "nuget")
+# Those that the docs name.
+GRANTS = {"gradle": 'read = ["~/.gradle/init.d"]', "nuget": 'settings.sandbox.filesystem.allowWrite = ["/tmp/.dotnet"]'}
+OPTIONAL = ("conda", "conda-xdg", "gradle", "nuget")
 
 
 def homes(*left_out):
@@ -172,9 +180,7 @@ def furnish(world, home, profile=""):
         jobs |= {manager.__name__: manager(world) for manager in place.managers}
     config = world.env.get("XDG_CONFIG_HOME", "~/.config")
     allowed = f'settings.sandbox.network.allowedDomains = ["{HOST}:{PORT}"]'
-    if home == "nuget":
-        allowed += '\nsettings.sandbox.filesystem.allowWrite = ["/tmp/.dotnet"]'  # .NET keeps its locks there, whatever TMPDIR says
-    world.write(f"{config}/sbx-claude/profiles/mine.toml", f"{profile}\n{allowed}")
+    world.write(f"{config}/sbx-claude/profiles/mine.toml", f"{profile}\n{allowed}\n{GRANTS.get(home, '')}")
     for name, job in jobs.items():
         world.write(f"/srv/jobs/{name}", f'set -e; cd "$(mktemp -d "$PWD/{name}.XXXXXX")"\n{job}\n')
     return f'for job in {" ".join(jobs)}; do bash /srv/jobs/$job >log 2>&1 </dev/null || {{ echo "FAILED $job"; tail -15 log; }}; done'

@@ -4,15 +4,12 @@ Each has a package `new`, and a package `old` that the host has fetched. The reg
 pnpm and Yarn, which fetch it again.
 """
 
-import shutil
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 from tests.conftest import need
 from tests.harness import registry as own
-from tests.harness import tools
 from tests.harness.registry import HOST, PORT, SERVED, URL, pom
 from tests.harness.world import HOME, PROJECT
 
@@ -113,11 +110,7 @@ def pre_commit(world):
 
 
 def gradle(world):
-    need("gradle")
-    with tools.once("gradle") as folder:
-        if folder:
-            tools.run("cp", "-R", Path(shutil.which("gradle")).resolve().parents[1], folder / "gradle")
-    world.env["PATH"] += f":{tools.CACHE}/gradle/gradle/bin"
+    own.on_path(world, own.gradle_folder())
     for name in ("old", "new"):
         world.write(f"{SERVED}/gradle/g/{name}/1/{name}-1.jar", name)
     source = f"url = '{URL}/gradle'; allowInsecureProtocol = true; metadataSources {{ artifact() }}"

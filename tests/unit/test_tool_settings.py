@@ -77,6 +77,11 @@ def test_a_url(url, public):
             "channels:\n- https://a/t/SECRET/own\n- own\nproxy_servers:\n  http: SECRET\nchannel_settings:\n- user: SECRET\n",
             "channels:\n- https://a/path-hidden/\n- own\n",
         ),
+        (
+            ".gradle/gradle.properties",
+            "repoUrl=https://u:SECRET@a/\nrepoPassword=SECRET\nchat.webhook=https://a/SECRET\n#old=https://SECRET/\n",
+            "repoUrl=https://a/\n",
+        ),
         (".gemrc", "gem: --key SECRET\n:sources:\n- https://SECRET@a/\n", ":sources:\n- https://a/\n"),
         (
             ".bundle/config",
@@ -169,7 +174,10 @@ def test_a_file_that_commands_can_read_has_no_copy():
 def test_a_file_that_cannot_be_copied_is_named(name, text):
     plan = with_files({name: text})
     said = "\n".join(plan.notices)
-    assert f"sbx allow read ~/{name}" in said and "without the registries" in note(plan, "settings-withheld").message
+    assert (
+        f"sbx allow read ~/{name.removesuffix('/mirror.gradle')}`" in said
+        and "without the registries" in note(plan, "settings-withheld").message
+    )
     assert "SECRET" not in said + "".join(feature.FEATURE.prologue(plan))
 
 

@@ -12,6 +12,7 @@ from functools import reduce
 import tomli
 
 from launcher.base import files, shapes
+from launcher.base.secrets import is_secret_name
 
 ANY_URL = "<url>"  # among the keys: any key whose value is a URL
 _URL = r"://(?:(?:(?!://)\S)*(?<!/)@)?([^\s/?#,|\"']*)([^\s?#,|\"']*)[^\s,|\"']*"
@@ -39,6 +40,12 @@ def _without_comment(line: str) -> str:
     return line.replace("\t", " ").partition(" #")[0].partition(" ;")[0]
 
 
+def _gives_a_url(line: str) -> bool:
+    name, _, value = line.partition("=")
+    is_plain = bool(re.fullmatch(r"[\w.-]+", name.strip())) and not is_secret_name(name.strip())
+    return is_plain and bool(re.fullmatch(r"https?\\?://\S+", value.strip()))
+
+
 def ini(texts: list[str], keys: set[str]) -> str:
     """`key = value`, with [sections], scopes such as `@team:key`, and further URLs on lines of their own."""
     sections: dict[str, dict[str, str]] = {"": {}}
@@ -53,7 +60,7 @@ def ini(texts: list[str], keys: set[str]) -> str:
                 scope, _, key = name.partition(":")
                 if not scope.startswith("@"):
                     name = key = scope.strip()  # pip also takes `key: value`
-                kept = name if key in keys else ""
+                kept = name if key in keys or (ANY_URL in keys and _gives_a_url(line)) else ""
                 sections.setdefault(heading, {})[kept] = ""
             if kept:
                 sections[heading][kept] += public(_without_comment(line)) + "\n"

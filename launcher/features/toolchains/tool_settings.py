@@ -3,6 +3,7 @@
 A tool that lost its private registry would ask the public one, and could install a stranger's package of the same name.
 """
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -184,8 +185,8 @@ ROWS = (
         "gradle.properties",
         ("$GRADLE_USER_HOME/gradle.properties | ~/.gradle/gradle.properties",),
         filters.ini,
-        """org.gradle.java.home org.gradle.java.installations.paths org.gradle.parallel org.gradle.caching
-        org.gradle.configuration-cache org.gradle.workers.max""",
+        f"""{filters.ANY_URL} org.gradle.java.home org.gradle.java.installations.paths org.gradle.parallel
+        org.gradle.caching org.gradle.configuration-cache org.gradle.workers.max""",
         is_linked=False,
     ),
     Row(
@@ -332,7 +333,8 @@ def not_copied(launch: Launch) -> Iterator[Finding]:
     }
     for path in () if launch.host.is_guest else _files(launch, GRADLE_SCRIPTS):
         if re.search(r"(?i)repositor", _text(launch, path)):
-            lost[path] = "is a script, which may hold a secret"
+            # Gradle has to list the folder too.
+            lost[os.path.dirname(path) if "/init.d/" in path else path] = "is Gradle code, which may hold a secret"
     for path, why in lost.items():
         if is_hidden(launch, path):
             message = f"{launch.short(path)} {why}, so commands go without the registries that it names"
