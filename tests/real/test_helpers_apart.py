@@ -9,7 +9,7 @@ from contextlib import closing
 from uv import find_uv_bin
 
 from tests.conftest import need
-from tests.harness import internet, tools
+from tests.harness import engines, internet, tools
 from tests.harness.world import HOME, PORT, PROJECT
 from tests.real.test_helpers import gaps, hooks
 
@@ -152,3 +152,23 @@ def test_a_failure_is_named_and_its_command_moves_the_helper_at_once(real):
     assert screen.leave() == 0 and b"allow helper notes --enclosed" in screen.raw.rpartition(b"resume this")[2]
     real.repository(f"{HOME}/work/second")
     assert real.explain(cwd=f"{HOME}/work/second")["helpers"][0]["placement"] == "apart" and not gaps(real)
+
+
+# As little of a server as Claude Code accepts, in what a bare Debian has.
+IN_CONTAINER = r"""$| = 1; while (<STDIN>) { my ($id) = /"id":(\d+)/ or next; $version ||= (/"protocolVersion":("[^"]*")/)[0];
+    print qq({"jsonrpc":"2.0","id":$id,"result":{"protocolVersion":$version,"capabilities":{"tools":{}},),
+    qq("serverInfo":{"name":"a","version":"1"},"tools":[{"name":"ask","inputSchema":{"type":"object"}}],),
+    qq("content":[{"type":"text","text":"$ENV{WHO} answers"}]}}\n) }"""
+
+
+def test_a_server_in_a_container_answers(real):
+    need("podman", "docker", "runc", "newuidmap", "mmdebstrap")
+    real.env |= engines.with_docker_client(engines.with_podman(real))
+    args = ["run", "-i", "--rm", "--network", "host", "-e", "WHO", engines.BASE, "perl", "-e", IN_CONTAINER]
+    servers = {name: {"command": name, "args": args, "env": {"WHO": name}} for name in ("docker", "podman")}
+    real.write(".mcp.json", {"mcpServers": servers})
+    assert not gaps(real) and placements(real) == {"docker": "apart", "podman": "free"}
+    real.stub.calls |= {f"use-{name}": {"name": f"mcp__{name}__ask", "input": {}} for name in servers}
+    args = ["--mcp-config", ".mcp.json", "--permission-mode", "default", "--allowedTools", "mcp__docker,mcp__podman"]
+    real.launch(*args, "-p", " ".join(real.stub.calls), env={"MCP_TIMEOUT": "100000"})
+    assert all(f"{name} answers" in real.stub.heard[-1] for name in servers)

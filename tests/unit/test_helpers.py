@@ -26,6 +26,7 @@ SCRIPTS = {
     "inline.py": "#!/usr/bin/env -S uv run --script\n",
     "stop.sh": '#!/bin/bash\nlog=~/log\nn=$(basename "$CLAUDE_PROJECT_DIR")\nif [[ $n ]]; then date >>"$log"; curl -d "$n" $URL; fi\n',
     "line.sh": "#!/bin/sh\nm=$(python3 -c 'import json,sys; print(json.load(sys.stdin)[\"model\"])')\necho $m >~/.cache/line\n",
+    "beside.sh": '#!/bin/bash\nhere="$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)"\n. "$here/notify.sh"\n',
     "tr": "#!/bin/sh\nexec mkdocs build\n",
     "prefix": '#!/bin/sh\nexec /bin/sh -c "$1"\n',
 }
@@ -78,7 +79,7 @@ def test_enclosed(home, command):
         "bash ~/hooks/status.sh", "jq -r .tool_input.command >>~/log 2>&1", "curl -d done https://ntfy.example/topic",
         "git branch # npm", "printf '\\a' >/dev/tty", "", "echo '$(make)' \\; make", "cat ~/.key",
         'curl -s -d "on $(git branch --show-current)" https://ntfy.example/t', '[ -n "$X" ] || echo none',
-        "op read op://vault/item/key", "sh -c 'echo \"$HOME\"'",
+        "op read op://vault/item/key", "podman run -i --rm -e KEY registry.example/a:1 serve", "sh -c 'echo \"$HOME\"'",
     ],
 )  # fmt: skip
 def test_free(home, command):
@@ -95,7 +96,9 @@ def test_free(home, command):
         "git -c core.pager=x branch", "git log -1", "PATH=.; echo", "PATH=. jq .", "export A=1; echo", "sh", "sh -l -c true",
         'sh -c "$(jq -r .c)"', "echo x | sh", 'printf "$(jq -r .f)"', '[ -v "$(jq -r .f)" ]', "eval true", "echo 'open",
         "sh '$HOME/hooks/notify.sh'", 'sh "~/hooks/notify.sh"', "true || d=~/hooks/; sh ${d}notify.sh", "echo >/var/tmp/log",
-        "echo x >/proc/self/cwd/../app/x", "awk 1", "zsh -c true", "echo <<<$(make)", "date -f x", "~/hooks/log.py",
+        "echo x >/proc/self/cwd/../app/x", "podman run dir:image", "podman run --rootfs x y",
+        """x='sh -c "$x"; sh -c "$x"'; sh -c "$x\"""", "docker run -v /\ud800:/a b",
+        "echo x >& true", "echo &>/dev/null make", "awk 1", "zsh -c true", "echo <<<$(make)", "date -f x", "~/hooks/log.py",
     ],
 )  # fmt: skip
 def test_what_is_not_understood_is_not_free(home, command, monkeypatch):
@@ -138,6 +141,7 @@ def test_a_substitution_comes_before_the_command_that_uses_it():
         ("~/hooks/stop.sh", "hook", "hooks.Stop"),
         ("python3 ~/hooks/log.py", "hook", "hooks.PreToolUse"),
         ("""osascript -e 'display notification "go"'""", "hook", "hooks.Stop"),
+        ("~/hooks/beside.sh", "hook", "hooks.Stop"),
         ("my-notifier done", "hook", "hooks.Stop"),
         ("never-heard-of", "hook", "hooks.Notification"),
         ("~/hooks/line.sh", "status-line", "statusLine"),
@@ -158,7 +162,8 @@ def test_apart(home, command, kind, key):
     "command",
     [
         "npx -y server .", "npx tsx src/server.ts", "uv run server", "npm run mcp", "python3 -m own", "planted",
-        "uvx mcp-server-git", "node mcp/x", "npx ./mcp", "uvx server --root=../app",
+        "uvx mcp-server-git", "node mcp/x", "npx ./mcp", "uvx server --root=../app", "uvx server '${CLAUDE_PROJECT_DIR}'",
+        "podman run -i -v .:/app image",
     ],
 )  # fmt: skip
 def test_a_server_that_works_on_the_project_is_enclosed(home, command):

@@ -9,6 +9,7 @@ _OPERAND = rf"(?!-){_LITERAL}"
 _FILE = rf"/{_LITERAL}"  # absolute; the reader sees to it that commands cannot write there
 _TEXT = rf"[^ \0\1@<-]{_WORD}"  # known not to be an option, nor a file's name
 _URL = rf"(https?://|[\w-]+\.[\w.-]+/){_WORD}"
+_IMAGE = rf"(?!(dir|oci|sif|[\w-]+-archive):)\w{_LITERAL}"
 _GIT_QUERY = """rev-parse( --(abbrev-ref|short|show-toplevel|git-dir|git-common-dir|is-inside-work-tree|verify|quiet)| HEAD)*
     |symbolic-ref( --short| --quiet| -q)* HEAD|branch( --show-current)?|remote get-url \\w+""".replace("\n    ", "")
 
@@ -24,6 +25,8 @@ _HARMLESS = {
     "jq": rf"( -[rcejnsRM]+| --arg \w+ {_WORD})* (?![^ ]*(import|include)){_OPERAND}( {_FILE})*",
     "curl": rf"( -[sSfL]+| --(silent|fail)| (-X|-H|-d|-m|--data|--data-raw|--header|--max-time) {_TEXT}| {_URL}| -o /dev/null)+",
     "git": rf"( -C {_WORD}| --no-optional-locks| --no-pager)* ({_GIT_QUERY})",
+    # Rootless podman cannot start inside another sandbox. With no mount and a registry's image, it sees no file of ours.
+    "podman": rf" run( -i| --rm| --init| (-e|--env|--name|--network|--pull)[ =]{_OPERAND})* {_IMAGE}( .*)?",
     # These print a credential, as an `apiKeyHelper` does.
     "op": rf" read( --no-newline| -n| op://{_LITERAL})+",
     "security": rf" find-(generic|internet)-password( -[asw]| {_OPERAND})+",

@@ -14,8 +14,11 @@ from launcher.features.helpers import programs, shell
 from launcher.features.helpers.shell import UNKNOWN, Command, unmarked
 from launcher.model.helper import Needs
 
-MAX_DEPTH, MAX_BYTES, MAX_LINKS = 4, 1 << 17, 40
+MAX_RUNS, MAX_BYTES, MAX_LINKS, MAX_VALUE = 32, 1 << 17, 40, 4096
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+# How a script finds the folder that it is in.
+_DIRNAME = r"""\$\(\s*dirname (-- )?"?\$\{?(0|BASH_SOURCE(\[0\])?)\}?"?\s*\)"""
+OWN_FOLDER = rf"""\$\(\s*cd (-- |-P )*"?{_DIRNAME}"?[^()]*pwd[ P-]*\)|{_DIRNAME}"""
 DATA_VOLUME = "/system/volumes/data"  # a second way to every user's file on a Mac
 
 
@@ -50,7 +53,7 @@ class Editable(NamedTuple):
         return not os.path.isabs(path) or self._meets(path, [*self.folders, *self.shared])
 
     def lies_in(self, folder: str) -> bool:
-        real = self._spelling(os.path.realpath(folder))
+        real = self._spelling(os.path.realpath(folder) if os.path.exists(folder) else folder)
         return any(paths.within(self._spelling(each), real) for each in self.folders)
 
 
@@ -76,6 +79,11 @@ def _operands(args: list[str]) -> list[str]:
     return [arg for arg in args if not arg.startswith("-")]
 
 
+def _is_harmless(name: str, args: list[str]) -> bool:
+    spelled = "".join(" " + re.sub(r"\s", "_", arg) for arg in args)
+    return name in programs.HARMLESS and bool(re.fullmatch(programs.HARMLESS[name], spelled))
+
+
 class Reader:
     """For one helper."""
 
@@ -86,6 +94,7 @@ class Reader:
         self._scripts: list[str] = []
         self._read: set[str] = set()
         self._functions: set[str] = set()
+        self._nesting = 0
 
     def needs(self, command: str, prefix: str = "", settings: tuple[str, ...] = ()) -> Needs:
         """`prefix` is the user's own, which runs the command. `settings` are the values of a server's `env`."""
@@ -113,9 +122,6 @@ class Reader:
 
     def _shell(self, text: str, depth: int) -> None:
         script = shell.Script(text)
-        if depth > MAX_DEPTH:
-            self._note("unknown", "a script that is nested too deep to read")
-            return
         self._functions.update(script.functions)
         for command in script.commands:
             self._command(command, depth)
@@ -140,7 +146,8 @@ class Reader:
             if words or name in self._env or re.fullmatch(programs.SHELL_VARIABLES, name):
                 self._note("doubt", name)
             # It may be on a branch that is not taken, so the value is only a guess.
-            self._variables[name] = UNKNOWN + shell.expanded(assigned[2].replace(shell.SPLITS, ""), self._variables)
+            value = shell.expanded(assigned[2].replace(shell.SPLITS, ""), self._variables)
+            self._variables[name] = UNKNOWN + value[:MAX_VALUE]
         if words:
             self._run([shell.expanded(word, self._variables) for word in words], depth)
 
@@ -172,6 +179,8 @@ class Reader:
             word = arg.partition("=")[2] if arg.startswith("-") else arg
             if self._looks_like_path(unmarked(word)):
                 self._path(word)
+            elif "${CLAUDE_PROJECT_DIR}" in word:  # left as it is in a server's entry, for the server to fill in
+                self._note("project", word)
 
     def _locate(self, program: str, skips_editable: bool) -> str:
         """The file that a shell would run; empty if there is none."""
@@ -183,6 +192,15 @@ class Reader:
         return next(iter(safe or found), "")
 
     def _run(self, words: list[str], depth: int) -> None:
+        if self._nesting >= MAX_RUNS:
+            self._note("unknown", "programs that are nested too deep to read")
+            self._nesting += 1  # for good, since a command may start itself more than once
+            return
+        self._nesting += 1
+        self._program(words, depth)
+        self._nesting -= 1
+
+    def _program(self, words: list[str], depth: int) -> None:
         program, args = unmarked(words[0]), words[1:]
         name = _family(program)
         if not re.fullmatch(r"[^\0\1]*", words[0]):
@@ -236,8 +254,7 @@ class Reader:
         return os.path.dirname(file) in ("/bin", "/usr/bin") or _head(file) is None
 
     def _plain_program(self, name: str, file: str, args: list[str], depth: int) -> None:
-        spelled = "".join(" " + re.sub(r"\s", "_", arg) for arg in args)
-        is_harmless = name in programs.HARMLESS and bool(re.fullmatch(programs.HARMLESS[name], spelled))
+        is_harmless = _is_harmless(name, args)
         if not is_harmless:
             self._note("doubt", name)
         if name == "git" and is_harmless:
@@ -266,7 +283,8 @@ class Reader:
         self._arguments([arg for arg in args if arg != package or arg.startswith((".", "/"))])
 
     def _start_container(self, engine: str, args: list[str]) -> None:
-        self._note("unknown", engine)
+        if not _is_harmless(engine, args):
+            self._note("unknown", engine)
         sources = [arg for arg in args if arg in ("compose", "build") and "-f" not in args]
         for option, value in zip(["", *args], args, strict=False):
             option, _, value = value.partition("=") if value.startswith("-") else (option, "", value)
@@ -332,7 +350,9 @@ class Reader:
                 self._note("doubt", path)
             if first and self._editable.may_hold(first[0]):
                 self._note("project", first[0])
-            self._shell(text, depth + 1)
+            if re.search(OWN_FOLDER, text):  # as good as certain, which is not enough to run free
+                self._note("doubt", path)
+            self._shell(re.sub(OWN_FOLDER, lambda _: os.path.dirname(path), text), depth + 1)
         else:
             self._note("doubt", path)
             self._source(text)
