@@ -304,6 +304,14 @@ def test_a_package_is_installed_first_only_for_a_plain_start(home):
     assert not any(packages.started_by(command, f"{home}/app/mcp") for command in others)
 
 
+@pytest.mark.parametrize(
+    ("value", "gaps"), [("./a.so", ["helper-open"]), ("${CLAUDE_PROJECT_DIR}/a.so", ["helper-open"]), ("/usr/a.so", [])]
+)
+def test_a_servers_own_loader_variable_comes_before_the_enclosure(value, gaps):
+    server = Helper("mcp-server", "npx db", "user.json", "mcpServers.db", tie="npx", env=(("LD_PRELOAD", value),))
+    assert gap_ids(planned(helpers=(server,))) == gaps
+
+
 def hook(**more):
     return {"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "./x", **more}]}]}}
 

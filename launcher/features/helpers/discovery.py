@@ -234,6 +234,7 @@ def _judged(launch: Launch, helper: Helper, root: str, editable: reading.Editabl
     command, settings = helper.command.replace("\0", ""), tuple(shell.filled_in(value, env) for _, value in helper.env)
     if helper.argv:
         command = shlex.join(shell.filled_in(word, env).replace("\0", "") for word in helper.argv)
+    env |= zip(dict(helper.env), settings, strict=True)
     reader = reading.Reader(env, host.project.cwd, editable, is_server=helper.kind == "mcp-server")
     needs = reader.needs(command, prefix.users_own(launch) if helper.wrapped else "", settings)
     tie = needs.project if helper.kind in TRUSTED_KINDS else needs.doubt

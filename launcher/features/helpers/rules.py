@@ -4,11 +4,14 @@ from collections.abc import Iterator
 
 from launcher.base import paths
 from launcher.base.names import PROMISES
-from launcher.claude import keys
-from launcher.features.helpers import failures, placement
+from launcher.claude import keys, variables
+from launcher.features.helpers import failures, limits, placement, shell
+from launcher.model import grants
 from launcher.model.findings import Finding
 from launcher.model.helper import Helper
 from launcher.model.launch import Launch
+
+LOADER_VARIABLES = ("LD_PRELOAD", "LD_AUDIT", "LD_LIBRARY_PATH", "DYLD_INSERT_LIBRARIES")
 
 
 def _chosen_by(launch: Launch, helper: Helper) -> str:
@@ -51,18 +54,26 @@ def helper_open(launch: Launch) -> Iterator[Finding]:
         )
 
 
+def _loads_from_project(launch: Launch, value: str) -> bool:
+    host = launch.host
+    parts = shell.filled_in(value, {**host.env, variables.PROJECT_DIR: host.project.cwd}).replace(" ", ":").split(":")
+    places = (paths.absolute(part, host.home, host.project.cwd) for part in parts if "/" in part or part == ".")
+    return any(limits.within_any(host.disk.real(place), grants.writable(launch)) for place in places)
+
+
 def preloaded(launch: Launch) -> Iterator[Finding]:
-    """The loader runs before any enclosure can."""
-    for name in ("LD_PRELOAD", "LD_AUDIT", "LD_LIBRARY_PATH", "DYLD_INSERT_LIBRARIES"):
+    """The loader runs before any enclosure can. A server's own `env` is that of the shell prefix too."""
+    helpers = placement.active(launch)
+    for name in LOADER_VARIABLES if helpers else ():
         value, layer = launch.variable(name)
-        places = (
-            paths.absolute(part, launch.host.home, launch.host.project.cwd)
-            for part in (value or "").replace(" ", ":").split(":")
-            if "/" in part or part == "."
-        )
-        if placement.active(launch) and any(paths.within(place, launch.host.project.root) for place in places):
+        if _loads_from_project(launch, value or ""):
             message = f"{name} loads the project's code into every helper, before it is enclosed"
             yield Finding("helper-open", "partial", message, f"Unset {name}.", opens=PROMISES).at(layer, f"env.{name}")
+        for helper in helpers:
+            if _loads_from_project(launch, dict(helper.env).get(name, "")):
+                message = f"{name} loads the project's code into the {helper.kind} {helper.name}, before it is enclosed"
+                fix = f"Set it in the server's command instead, as `env {name}=...`."
+                yield Finding("helper-open", "partial", message, fix, helper.file, f"{helper.key}.env.{name}", PROMISES)
 
 
 def file_tools_open(launch: Launch) -> Iterator[Finding]:
