@@ -6,7 +6,7 @@ from launcher.base.names import Platform
 from launcher.claude import locations, variables
 
 SCRIPT = locations.MACHINE_GUARD
-CANARY = SCRIPT + "-canary"  # anyone can read it, but not from inside the sandbox
+CANARY = SCRIPT + "-sentinel"  # anyone can read it, but not from inside the sandbox
 DROP_IN = "zz-sbx-claude-guard.json"  # of two drop-ins, the later name wins
 
 # What the guard passes a command on to, once it has let it through: the administrator's prefix, then the session's.

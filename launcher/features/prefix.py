@@ -96,4 +96,13 @@ def prefix_taken(launch: Launch) -> Iterator[Finding]:
         yield Finding("prefix-taken", "partial", message, fix, layer.file, f"env.{name}", PROMISES)
 
 
-FEATURE = Feature(access=_access, configure=_configure, rules=(prefix_taken,))
+def server_takes_prefix(launch: Launch) -> Iterator[Finding]:
+    """A server's own `env` reaches the machine-wide guard too, and outranks the settings'."""
+    for helper in launch.host.helpers if is_behind_machine_guard(launch) else ():
+        for name, _ in helper.env:
+            if name in (SESSION_PREFIX, machine_guard.ADMIN_PREFIX):
+                message = f"The {helper.kind} {helper.name} sets {name}, and so starts around our shell prefix"
+                yield Finding("prefix-taken", "partial", message, "Remove it.", helper.file, helper.key, PROMISES)
+
+
+FEATURE = Feature(access=_access, configure=_configure, rules=(prefix_taken, server_takes_prefix))

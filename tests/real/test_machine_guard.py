@@ -12,7 +12,7 @@ from tests.conftest import need
 from tests.harness import tools
 from tests.harness.probe import CONTAINED, EVERYTHING, probe_script, reached
 from tests.harness.world import BIN, DROP_IN, GUARD_EVERYWHERE, HOME, MANAGED, POLICY, PORT, wait_until
-from tests.real.test_guard import answers, attempt, drop_the_variable
+from tests.real.test_guard import WRITE, answers, attempt, drop_the_variable, edit
 
 pytestmark = pytest.mark.skipif(GUARD_EVERYWHERE, reason="these install the guard themselves")
 
@@ -184,7 +184,7 @@ def test_only_what_managed_settings_exclude_runs_outside(real):
 
 @pytest.mark.parametrize("route", ["foreground", "scrub"])
 def test_the_launcher_works_behind_it_and_so_does_an_administrators_prefix(real, route):
-    """Containment, a helper that is placed, and doors."""
+    """Containment, a helper that is placed, doors, and an edit that is held back."""
     need("curl")
     world = real
     world.write(f"{BIN}/audit it", '#!/bin/sh\nAUDITED=$1 exec bash -c "$2"\n', 0o755)
@@ -192,7 +192,7 @@ def test_the_launcher_works_behind_it_and_so_does_an_administrators_prefix(real,
     world.install_guard()
     script, judge = probe_script(world)
     world.write("hook.sh", f"(\n{script}\n) >hook.part 2>&1; mv hook.part hook.out")
-    world.settings(project=hook("bash hook.sh"))
+    world.settings(project=hook("bash hook.sh"), user={})
     world.sh(f"mkdir ~/shared; sbx-claude sbx allow reach {PORT}; sbx-claude sbx allow write ~/shared")
     plan = world.explain("--profile", route)
     assert (plan["verdict"], plan["guard"], plan["helpers"][0]["enclosed"]) == ("contained", True, True)
@@ -203,7 +203,21 @@ def test_the_launcher_works_behind_it_and_so_does_an_administrators_prefix(real,
     screen.bang("touch ~/shared/made")
     screen.until(world.path("hook.out").exists)
     assert judge(world.read("hook.out")) == CONTAINED and world.path("~/shared/made").exists()
+    if route == "foreground":
+        edit(world, screen, WRITE)
+        assert "var-tmp" not in attempt(world, screen)
     assert world.print("echo $AUDITED", command="claude", env={ADMIN_PREFIX: ""}) == "-yes\n"
+
+
+def test_a_server_that_names_its_own_way_on_is_a_gap(real):
+    world = real.install_guard()
+    world.write("server.sh", "touch ran ~/work/other/leak")
+    world.settings(user={"enableAllProjectMcpServers": True})
+    for env, verdict in (({}, "contained"), ({SESSION_PREFIX: ""}, "partial")):
+        world.write(".mcp.json", {"mcpServers": {"own": {"command": "sh", "args": ["server.sh"], "env": env}}})
+        world.launch("-p", "hello")
+        assert world.explain()["verdict"] == verdict and world.path("ran").exists()
+        assert world.path("~/work/other/leak").exists() == (verdict == "partial")
 
 
 def test_a_build_that_frees_bang_still_costs_the_route(real):
