@@ -148,6 +148,7 @@ def test_a_helper_has_one_placement_where_it_runs(world, claude):
     outranked = allow(world, "helper", "notifier", "--apart", "--project")
     assert outranked.returncode == 77 and "helpers.enclosed, which comes first" in outranked.stderr
     world.sh("sbx-claude sbx allow --remove helper notifier checker")
+    assert "it stays enclosed" in allow(world, "helper", "notifier", "--apart", "--profile", "strict").stderr
     assert placed() == []
 
 

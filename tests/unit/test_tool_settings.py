@@ -135,9 +135,10 @@ def test_maven(tmp_path):
     text = """<?xml version="1.0"?><settings xmlns="x"><!-- <url>SECRET</url> --><proxies/>
         <servers><server><id>SECRET</id><password><![CDATA[</servers><id>SECRET]]></password></server></servers>
         <mirrors><mirror><id>own</id><url>https://u:SECRET@a/</url><mirrorOf>*</mirrorOf></mirror></mirrors>
-        <profiles><profile><id>p</id><properties><url>SECRET</url></properties></profile></profiles></settings>"""
+        <profiles><profile><id>p</id><properties><url>SECRET</url><repo.url>https://u:SECRET@b/</repo.url>
+        <slack.webhook>https://c/SECRET</slack.webhook></properties></profile></profiles></settings>"""
     found = ElementTree.fromstring(copy(".m2/settings.xml", text))
-    assert [each.text for each in found.iter() if each.text] == ["own", "https://a/", "*", "p"]
+    assert [each.text for each in found.iter() if each.text] == ["own", "https://a/", "*", "p", "https://b/"]
 
 
 def test_files_that_are_read_together_make_one_copy():

@@ -16,7 +16,7 @@ from launcher.cli.launch import host_facts
 from launcher.config import editing, profiles
 from launcher.config.editing import Grant
 from launcher.features import loopback
-from launcher.features.helpers import placement
+from launcher.features.helpers import choice, placement
 from launcher.features.ports import feature as ports
 from launcher.host.gather import Workspace
 from launcher.model import grants
@@ -126,6 +126,9 @@ def _helper(launch: Launch, grant: Grant) -> Iterator[str]:
             yield reason
         if any(placement.is_named(each, [name]) and not each.wrapped for each in launch.host.helpers):
             yield "Claude Code starts it around the shell prefix"
+    named = (each for each in launch.host.helpers if placement.is_named(each, [name]))
+    if grant.key == "helpers.apart" and not all(choice.may_be_apart(each, profile.helpers) for each in named):
+        yield 'it stays enclosed, under helpers.enclose = "all" or since commands can choose what it runs'
 
 
 # What can keep each kind of grant from taking effect. Each is asked about the launch that has the grant.

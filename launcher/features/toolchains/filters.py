@@ -11,7 +11,7 @@ from functools import reduce
 
 import tomli
 
-from launcher.base import files, shapes
+from launcher.base import files, secrets, shapes
 from launcher.base.secrets import is_secret_name
 
 ANY_URL = "<url>"  # among the keys: any key whose value is a URL
@@ -147,12 +147,21 @@ def json_object(texts: list[str], keys: set[str]) -> str:
     return json.dumps(_pruned(json.loads(texts[-1]), "", keys) or {})
 
 
+def _addresses(properties: re.Match[str]) -> str:
+    """Those of a profile's properties by which a pom can name its repository."""
+    found = re.findall(r"<([\w.-]+)>\s*(https?://[^<\s]+)", properties[0])
+    kept = "".join(f"<{name}>{url}</{name}>" for name, url in found if not secrets.is_secret_name(name))
+    return f"<properties>{kept}</properties>"
+
+
 def maven(texts: list[str], keys: set[str]) -> str:
     """An element that is not listed goes with all that it holds."""
     kept = []
     listed: list[bool] = []  # for each open element
     text = re.sub(r"(?s)<!--.*?-->|<\?.*?\?>|<[^<>]*/>", "", texts[-1])
     text = re.sub(r"(?s)<!\[CDATA\[(.*?)]]>", lambda data: data[1].replace("<", "&lt;"), text)
+    text = re.sub(r"(?s)<properties>.*?</properties>", _addresses, text)
+    keys = keys.union(*(re.findall(r"<([\w.-]+)>", each) for each in re.findall("<properties>.*?</properties>", text)))
     for closing, name, content in re.findall(r"<(/?)([^\s<>]+)[^<>]*>|([^<]+)", text):
         if name and not closing:
             listed.append(name in keys)
