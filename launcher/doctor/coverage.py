@@ -114,7 +114,9 @@ def guard_for_all(plan: Plan) -> Check:
         return Check("machine-guard", "warn", f"The machine-wide guard is in force, but does not start {own}", again)
     if host.disk.text(machine_guard.SCRIPT) != machine.script():
         return Check("machine-guard", "warn", "The machine-wide guard is in force, but is another release's", again)
-    return Check("machine-guard", "pass", "The machine-wide guard is in force: plain `claude` is held too")
+    return Check(
+        "machine-guard", "pass", "The machine-wide guard is in force, so it checks plain `claude`'s commands too"
+    )
 
 
 def the_rest(plan: Plan) -> Iterator[Check]:

@@ -22,7 +22,7 @@ from launcher.verify.run import Report, measure_best
 
 ANSWERS = {None: "unknown", False: "no", True: "YES"}
 MACHINE_GUARD = {
-    True: "The machine-wide guard is in force: plain `claude` got nothing out of the sandbox.",
+    True: "The machine-wide guard is in force: in plain `claude`, neither `!` nor the agent's command ran outside the sandbox.",
     False: "The machine-wide guard is NOT in force. `sbx-claude sbx doctor` checks its files.",
     None: "The machine-wide guard was not measured: plain `claude` did not run the probe.",
 }
