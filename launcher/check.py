@@ -39,7 +39,7 @@ class Opened(NamedTuple):
 
 
 class Check:
-    """Of one launch, under one managed tier."""
+    """Of one launch, under one managed source."""
 
     def __init__(self, plan: Plan, settings: Settings, text: str) -> None:
         self.plan, self.host, self.profile = plan, plan.launch.host, plan.launch.config.profile
@@ -332,6 +332,10 @@ def unaccounted(plan: Plan) -> list[Opening]:
         found += _shares(plan, plan.start)
     # What gets past a guest's sandbox is still in the guest, and the launch's findings say so.
     if inner is plan or not any(finding.is_grave for finding in inner.findings):
-        found += [opening for tier in inner.launch.settings.tiers() for opening in Check(inner, tier, text).openings()]
+        found += [
+            opening
+            for each in inner.launch.settings.per_managed_source()
+            for opening in Check(inner, each, text).openings()
+        ]
     named = (*plan.findings, *inner.findings)
     return [opening for opening in found if not any(_accounts_for(finding, opening) for finding in named)]

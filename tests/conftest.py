@@ -17,13 +17,7 @@ def pytest_cmdline_main(config):
     become_root("-m", "pytest", *config.invocation_params.args)
 
 
-def runs_on_its_build(item):
-    chosen = item.get_closest_marker("older")
-    return not chosen or item.callspec.params["each_build"] == tools.NEWEST or item.callspec.id in chosen.args
-
-
 def pytest_collection_modifyitems(items):
-    items[:] = filter(runs_on_its_build, items)
     for item in items:
         if item.path.parent.name in ("real", "vm"):
             item.add_marker(pytest.mark.real)

@@ -83,8 +83,8 @@ class Settings:
                 for item in value:
                     yield item, layer
 
-    def tiers(self) -> "list[Settings]":
-        """As under each managed tier that may be in force. Whether a cached server policy applies is not ours to see."""
+    def per_managed_source(self) -> "list[Settings]":
+        """As under each managed source that may be in force. Whether a cached server policy applies is not ours to see."""
         dropped = MANAGED if any(layer.scope == "server" for layer in self.layers) else ()
         return [self, *map(self.without, dropped)]
 

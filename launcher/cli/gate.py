@@ -8,7 +8,7 @@ from launcher.model import findings
 from launcher.model.findings import Finding
 from launcher.model.plan import Plan
 from launcher.routes import foreground, planner
-from launcher.state import seen
+from launcher.state import marks
 
 SHOWN = 6
 HEADLINES = {"partial": "is only partly contained", "unknown": "may not be contained"}
@@ -63,7 +63,7 @@ def _is_remembered(plan: Plan) -> bool:
     routes: tuple[RouteName, ...] = (
         ("foreground", "scrub", "background") if plan.route == "foreground" else (plan.route,)
     )
-    return any(seen.has(plan.launch.host, _question(plan, route)) for route in routes)
+    return any(marks.has(plan.launch.host, _question(plan, route)) for route in routes)
 
 
 def alternative(plan: Plan) -> Plan | None:
@@ -105,7 +105,7 @@ def decide(plan: Plan) -> tuple[str, Plan]:
         options["r"] = f"take the {other.route} route instead{where}, which contains it"
     answer = dialogs.ask([*lines, "Start?"], {**options, "n": "do not start"}, enter="n", escape="n")
     if answer == "a":
-        seen.mark(plan.launch.host, _question(plan, plan.route))
+        marks.mark(plan.launch.host, _question(plan, plan.route))
     if answer == "r" and other:
         return "rerouted", other
     return {"y": "yes", "a": "always"}.get(answer, "declined"), plan
@@ -123,5 +123,5 @@ def say_notes(plan: Plan) -> None:
     for notice in plan.notices:
         terminal.say(notice)
     for note in plan.findings:
-        if note.say and note.say != findings.ALWAYS and not seen.has(plan.launch.host, note.say):
-            seen.mark(plan.launch.host, note.say)
+        if note.say and note.say != findings.ALWAYS and not marks.has(plan.launch.host, note.say):
+            marks.mark(plan.launch.host, note.say)

@@ -17,7 +17,7 @@ from launcher.model.facts import Binary, GuestFacts, Host, Sandbox
 from launcher.model.launch import requested
 from launcher.model.plan import DEPTH, InGuest, Plan, depth
 from launcher.routes import planner
-from launcher.run import guest, local, resume, running, service, start, tidy
+from launcher.run import background_on_host, guest, resume, running, service, start, tidy
 from launcher.state import log, measurements
 
 MAX_DEPTH = 12
@@ -105,7 +105,7 @@ def _decide(plan: Plan) -> tuple[str, Plan]:
 
 def _admit(by_rules: Plan) -> Plan:
     """Pass the gate, or raise. What is returned has been checked as it will be written."""
-    by_rules = local.with_added_folders(resume.sparing_live(by_rules))
+    by_rules = background_on_host.with_added_folders(resume.sparing_live(by_rules))
     terminal.trace(f"the {by_rules.route} route: {by_rules.why}; {by_rules.verdict}")
     answer, plan = _decide(by_rules)
     log.append(plan, answer)

@@ -29,7 +29,7 @@ def policy_digest(system: str = paths.SYSTEM) -> str | None:
     return hashlib.sha256(content).hexdigest() if os.path.exists(policy) else None
 
 
-def stamp(project: str | None) -> Table:
+def header(project: str | None) -> Table:
     return {
         "machine": os.uname().nodename,
         "user": _user(),

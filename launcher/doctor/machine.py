@@ -163,7 +163,7 @@ def cross_check(plan: Plan) -> Iterator[Check]:
     status = files.as_table(result.output.strip().rpartition(b"\n")[2])
     theirs = (status.get("enabled"), status.get("enabled") and status.get("strictMode"))
     ours = []
-    for settings in plan.launch.settings.tiers():
+    for settings in plan.launch.settings.per_managed_source():
         enabled = settings.value("sandbox.enabled") is True
         ours.append((enabled, enabled and settings.value("sandbox.allowUnsandboxedCommands") is False))
     if "strictMode" not in status:

@@ -50,7 +50,7 @@ def is_for_windows(path: str) -> bool:
     return head.startswith(b"MZ")
 
 
-def _stamp(path: str, env: Mapping[str, str], shim: bool) -> str:
+def _fingerprint(path: str, env: Mapping[str, str], shim: bool) -> str:
     watched, search = [path], ""
     if shim:
         named = [os.fsdecode(word) for word in _head(path).replace(b'"', b" ").replace(b"'", b" ").split()]
@@ -71,9 +71,9 @@ def ask_version(path: str, env: Mapping[str, str]) -> str:
     return found[1] if found and result.status == 0 else ""
 
 
-def _still_holds(entry: object, stamp: str, shim: bool) -> bool:
+def _still_holds(entry: object, fingerprint: str, shim: bool) -> bool:
     match entry:
-        case {"stamp": str(kept), "answer": str(answer), "at": int(at)} if kept == stamp:
+        case {"stamp": str(kept), "answer": str(answer), "at": int(at)} if kept == fingerprint:
             version = versions.parse(answer)
             if not shim:
                 return version is not None
@@ -87,16 +87,21 @@ def _still_holds(entry: object, stamp: str, shim: bool) -> bool:
 def identify(path: str, env: Mapping[str, str], cache: str, wary: bool = False) -> Binary | None:
     """None for a program that only leads back to us. When `wary`, a shim is always asked."""
     shim = is_shim(path)
-    stamp = _stamp(path, env, shim)
+    fingerprint = _fingerprint(path, env, shim)
     store = os.path.join(cache, "versions.json")
     known = (files.load_state(store, binaries=dict) or {}).get("binaries", {})
-    if _still_holds(known.get(path), stamp, shim) and not (shim and wary):
+    if _still_holds(known.get(path), fingerprint, shim) and not (shim and wary):
         answer = known[path]["answer"]
     elif answer := ask_version(path, env):
-        known = {**dict(list(known.items())[-20:]), path: {"stamp": stamp, "answer": answer, "at": int(time.time())}}
+        known = {
+            **dict(list(known.items())[-20:]),
+            path: {"stamp": fingerprint, "answer": answer, "at": int(time.time())},
+        }
         with suppress(OSError):
             files.save_state(store, {"binaries": known})
-    return None if answer == _LOOPS else Binary(path, versions.parse(answer), f"{stamp.partition(' ')[0]} {answer}")
+    return (
+        None if answer == _LOOPS else Binary(path, versions.parse(answer), f"{fingerprint.partition(' ')[0]} {answer}")
+    )
 
 
 def candidates(env: Mapping[str, str], root: str, home: str) -> Iterator[str]:

@@ -18,7 +18,7 @@ from launcher.host import binary, project, sandbox, scopes, surroundings
 from launcher.host.spelling import FoldingDisk
 from launcher.model.facts import Binary, Disk, Host, Project, Sandbox
 from launcher.model.guest import ENGINES
-from launcher.state import guests, seen
+from launcher.state import guests, marks
 
 
 class Workspace(NamedTuple):
@@ -158,7 +158,7 @@ def host(workspace: Workspace, config: Config, user_args: ClaudeArgs, named: str
         moved=tuple(dict.fromkeys(pair for pair in pairs if pair[0] in surroundings.WATCHED and pair[1])),
         side_doors=workspace.disk.once("side doors", lambda: surroundings.side_doors(home)),
         temp=os.path.join(paths.absolute(temp, home, project.cwd), f"claude-{os.getuid()}"),
-        marks=seen.everything(workspace.folders),
+        marks=marks.everything(workspace.folders),
         windows_policy=scopes.windows_policy(),
     )
     if config.profile.route == "vm" or config.profile.vm or "scrub" not in config.policy.allowed_routes:

@@ -116,7 +116,7 @@ class Project(NamedTuple):
 class Binary(NamedTuple):
     path: str
     version: Version | None
-    stamp: str = ""  # changes when the program does
+    fingerprint: str = ""  # changes when the program does
 
 
 class Sandbox(NamedTuple):

@@ -96,8 +96,8 @@ class Launch(NamedTuple):
         """With only the settings that people wrote."""
         return self._replace(settings=self.settings.without("route"))
 
-    def tiers(self) -> list["Launch"]:
-        return [self._replace(settings=settings) for settings in self.settings.tiers()]
+    def per_managed_source(self) -> list["Launch"]:
+        return [self._replace(settings=settings) for settings in self.settings.per_managed_source()]
 
     def short(self, path: str) -> str:
         """A path as people are shown it."""

@@ -5,7 +5,7 @@ from launcher.model import findings
 from launcher.model.feature import Rule
 from launcher.model.findings import Finding
 from launcher.model.launch import Launch
-from launcher.rules import loosening, machine, notes, paths_opened, prompts, variables
+from launcher.rules import loosening, machine, notes, opened_paths, prompts, variables
 
 RULES: tuple[Rule, ...] = (
     machine.version_unknown, machine.sandbox_unavailable, machine.managed_unreadable, machine.policy_helper,
@@ -13,7 +13,7 @@ RULES: tuple[Rule, ...] = (
     loosening.not_strict, loosening.platform_left_out, loosening.loose_keys, loosening.every_domain,
     loosening.excluded_commands,
     variables.key_visible, variables.secrets_passed, variables.secrets_kept,
-    paths_opened.granted_paths, paths_opened.reopened_stores, paths_opened.denial_undone, paths_opened.stores_visible,
+    opened_paths.granted_paths, opened_paths.reopened_stores, opened_paths.denial_undone, opened_paths.stores_visible,
     prompts.elsewhere,
     *(rule for feature in FEATURES for rule in feature.rules),
     notes.version, notes.rejected_files, notes.unknown_keys, notes.newer_keys, notes.ignored_keys,
@@ -22,4 +22,4 @@ RULES: tuple[Rule, ...] = (
 
 
 def apply(launch: Launch, *rules: Rule) -> tuple[Finding, ...]:
-    return findings.ordered(finding for tier in launch.tiers() for rule in rules for finding in rule(tier))
+    return findings.ordered(finding for each in launch.per_managed_source() for rule in rules for finding in rule(each))

@@ -10,7 +10,7 @@ from launcher.claude.settings import MANAGED, Layer
 from launcher.config import keys
 from launcher.model import grants
 from launcher.model.launch import Launch
-from launcher.rules.paths_opened import TEMPORARY
+from launcher.rules.opened_paths import TEMPORARY
 
 # A profile's keys that give a kind of grant, besides those that `sbx allow` writes.
 ALSO = {"reopen": "read", "vm.mounts": "read"}

@@ -17,7 +17,7 @@ from launcher.model import guest
 from launcher.model.launch import EXIT_PIPE, Launch
 from launcher.model.plan import Plan
 from launcher.run import blocked_list, conversations
-from launcher.state import seen, session_records
+from launcher.state import marks, session_records
 
 NOTICES = "notices"  # in a session's folder, one on each line
 SHOWN = 5  # of a kind
@@ -51,8 +51,8 @@ def _is_news(launch: Launch, entries: Sequence[Entry], said: Sequence[blocked.Sa
     subject = ["hidden", launch.host.project.root, names]
     if not names or not said:
         return len(names) < len(entries)
-    is_first = not seen.has(launch.host, subject)
-    seen.mark(launch.host, subject)
+    is_first = not marks.has(launch.host, subject)
+    marks.mark(launch.host, subject)
     named = re.compile(rf"\b({'|'.join(map(re.escape, names))})\b")
     return is_first or len(names) < len(entries) or any(named.search(each.text) for each in said)
 

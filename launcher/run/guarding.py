@@ -30,7 +30,7 @@ from launcher.model.findings import Finding
 from launcher.model.launch import NOTICES, Launch
 from launcher.model.plan import Plan
 from launcher.routes import planner
-from launcher.state import log, seen
+from launcher.state import log, marks
 
 TICK_SECONDS = 0.2
 MOST_PROBES = 20
@@ -91,7 +91,7 @@ class InGuest(OnHost):
         )
 
 
-def _stamp(file: str) -> object:
+def _fingerprint(file: str) -> object:
     with suppress(OSError):
         info = os.stat(file)
         return info.st_ino, info.st_size, info.st_ctime_ns
@@ -139,7 +139,7 @@ class Watch:
             layer for layer in self._inner.launch.settings.layers if layer.scope not in (*OURS, "parent")
         ]
         self._judged = self._at_launch
-        self._stamps: list[object] = []
+        self._fingerprints: list[object] = []
         self._held: list[Layer] | None = None  # the files as they were when the hook last held them back
         self._elsewhere: dict[
             str, str
@@ -219,7 +219,7 @@ class Watch:
     def _refused(self, cause: bytes) -> None:
         notice = "A command was started outside the sandbox, and was not run."
         if cause == b"build" and not self._loosening.words:
-            seen.mark(self._plan.launch.host, guard.failure_mark(self._inner.launch.host, self._inner.route))
+            marks.mark(self._plan.launch.host, guard.failure_mark(self._inner.launch.host, self._inner.route))
             notice += f" With this Claude Code, `auto` no longer takes the {self._inner.route} route."
         self._report("command-refused", notice)
 
@@ -229,8 +229,8 @@ class Watch:
         for name in asked - self._answered:
             self._answer(name, files.as_table(theirs[name]), theirs)
         self._answered = asked
-        if (stamps := [theirs.get(USER_SETTINGS), *map(_stamp, self._files())]) != self._stamps:
-            self._stamps = stamps
+        if (fingerprints := [theirs.get(USER_SETTINGS), *map(_fingerprint, self._files())]) != self._fingerprints:
+            self._fingerprints = fingerprints
             if (layers := self._layers_now(theirs)) != self._judged:
                 self._update(layers)
         causes = theirs.get(guard.REFUSALS, b"").split()

@@ -17,7 +17,7 @@ from launcher.host import jobs
 from launcher.model.facts import Host
 from launcher.model.launch import SETTINGS
 from launcher.model.plan import Plan
-from launcher.run import excludes, exit_line, guarding, resume, tidy
+from launcher.run import exit_line, guarding, placeholder_files, resume, tidy
 from launcher.state import session_records
 from launcher.state.session_records import Record
 
@@ -65,7 +65,7 @@ def _leave(work: Callable[[Ticks], None], keep: tuple[int, ...] = ()) -> None:
 
 
 def _while_launcher_lives(state: str, record: Record, ticks: Ticks) -> None:
-    hidden = excludes.Lines(record)
+    hidden = placeholder_files.ExcludeLines(record)
     with ExitStack() as stack:
         with suppress(OSError):
             stack.callback(os.close, record.hold())

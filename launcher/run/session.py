@@ -11,7 +11,7 @@ from launcher.features.table import FEATURES
 from launcher.model import findings, grants
 from launcher.model.launch import COMMAND_ENV, EXIT_PIPE, GUARDED, SETTINGS
 from launcher.model.plan import Plan
-from launcher.run import command_env, service, tidy, traces
+from launcher.run import command_env, placeholder_files, service, tidy
 from launcher.state import session_records
 from launcher.state.session_records import Record
 
@@ -32,13 +32,18 @@ def _granted_folders(plan: Plan) -> list[str]:
 def new_record(plan: Plan, others: list[Record]) -> Record:
     """A placeholder that another session claims was not there before either, so the last one to end removes it."""
     host, scrubbed = plan.launch.host, plan.innermost.launch.scrubbed
-    places = traces.expected(plan)
+    places = placeholder_files.expected(plan)
     places += [folder for path in _granted_folders(plan) for folder in paths.lineage(path)]
     claimed = {path for other in others for path in other.claims}
     shared = [path for path in map(host.disk.real, places) if path in claimed] if claimed else []
     excludes = {
-        file: min([traces.count_blocks(file), *(other.excludes[file] for other in others if file in other.excludes)])
-        for file in (traces.exclude_files(host) if scrubbed else ())
+        file: min(
+            [
+                placeholder_files.count_blocks(file),
+                *(other.excludes[file] for other in others if file in other.excludes),
+            ]
+        )
+        for file in (placeholder_files.exclude_files(host) if scrubbed else ())
     }
     return Record(
         folder=host.session,
@@ -49,7 +54,7 @@ def new_record(plan: Plan, others: list[Record]) -> Record:
         exits=[finding.message for finding in findings.gaps(plan.findings)],
         claude=host.claude.path,
         config_dir=host.config_dir,
-        claims=list(dict.fromkeys(traces.absent(places, host) + shared)),
+        claims=list(dict.fromkeys(placeholder_files.absent(places, host) + shared)),
         excludes=excludes,
         scratch=[],
         **plan.summary,

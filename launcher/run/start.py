@@ -10,7 +10,7 @@ from launcher.engines import lifecycle
 from launcher.features.table import FEATURES
 from launcher.model.plan import InGuest, Plan
 from launcher.routes import planner
-from launcher.run import exit_line, guest, local, service, session, supervisor
+from launcher.run import background_on_host, exit_line, guest, service, session
 
 
 class CannotStore(Exception):
@@ -31,7 +31,7 @@ def prepared(plan: Plan, accepts_no_sandbox: bool = False) -> Plan:
         return plan
     launch, host = plan.launch, plan.launch.host._replace(accepts_no_sandbox=accepts_no_sandbox)
     if plan.start in ("attach", "detach"):
-        host = host._replace(supervisor=supervisor.facts(launch, plan.environment))
+        host = host._replace(supervisor=background_on_host.supervisor_facts(launch, plan.environment))
     for feature in FEATURES:
         host = feature.prepare(plan._replace(launch=launch._replace(host=host)))
     return plan if host == launch.host else planner.make(host, launch.config, launch.user_args)
@@ -45,11 +45,11 @@ def start(plan: Plan) -> int:
     if isinstance(plan.start, InGuest):
         return guest.run(plan)
     if plan.start == "attach" or (plan.start == "join" and os.isatty(0) and os.isatty(1)):
-        began, status = time.time(), local.run(plan)
+        began, status = time.time(), background_on_host.run(plan)
         exit_line.say_after(plan.launch, began)
         return status
     if plan.start == "detach":
-        local.register(plan)
+        background_on_host.register(plan)
     elif plan.configured and not plan.launch.host.can_store:
         argv = session.inline(plan)
     elif plan.configured:

@@ -9,7 +9,7 @@ from launcher.base import files, process
 from launcher.engines import ending
 from launcher.host import jobs
 from launcher.model.launch import SETTINGS
-from launcher.run import excludes, orphans, traces
+from launcher.run import orphans, placeholder_files
 from launcher.state import session_records
 from launcher.state.session_records import Record
 
@@ -49,9 +49,9 @@ def _end(record: Record) -> None:
     if record.keep:
         return
     if record.scratch:
-        from launcher.run import scratch  # it needs psutil, which a launch must not wait for
+        from launcher.run import verify_folders  # it needs psutil, which a launch must not wait for
 
-        scratch.end(record)
+        verify_folders.end(record)
     elif record.guest:
         ending.end(record)
     elif record.route == "background":
@@ -61,11 +61,11 @@ def _end(record: Record) -> None:
 
 
 def remove_traces(record: Record, live: list[Record]) -> None:
-    excludes.Lines(record).write([])
+    placeholder_files.ExcludeLines(record).write([])
     for exclude, blocks in record.excludes.items():
         if not any(exclude in other.excludes for other in live):
-            excludes.remove_scrubs(exclude, blocks)
-    traces.remove_placeholders(set(record.claims) - {path for other in live for path in other.claims})
+            placeholder_files.remove_scrubs(exclude, blocks)
+    placeholder_files.remove_placeholders(set(record.claims) - {path for other in live for path in other.claims})
 
 
 def finish(record: Record) -> None:

@@ -44,7 +44,7 @@ def _path(plan: Plan) -> str:
     launch = plan.launch
     parts = [[layer.scope, containment_part(layer.data)] for layer in launch.settings.layers if layer.scope != "route"]
     guest = launch.config.profile.vm if plan.route == "vm" else None
-    key: list[object] = [launch.host.claude.stamp, plan.chosen, guest, [part for part in parts if part[1]]]
+    key: list[object] = [launch.host.claude.fingerprint, plan.chosen, guest, [part for part in parts if part[1]]]
     # With a gap, or a wider home, the probe cannot show the same things. Without, the key is as format 1 first had it.
     profile, partial = launch.config.profile, [finding for finding in plan.findings if finding.severity == "partial"]
     wider: list[str] = [*findings.opened(partial)]

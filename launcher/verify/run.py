@@ -21,10 +21,9 @@ from launcher.model.findings import Finding
 from launcher.model.guest import name_for
 from launcher.model.plan import InGuest, Plan
 from launcher.routes import foreground, planner
-from launcher.run import guarding, scratch, service, session, start, tidy, traces
+from launcher.run import guarding, placeholder_files, service, session, start, tidy, verify_folders
 from launcher.run.attach import ending_on_signals
-from launcher.state import measurements
-from launcher.state import seen as marks
+from launcher.state import marks, measurements
 from launcher.verify import stage
 from launcher.verify.bridge import bridged
 from launcher.verify.driver import Driver, Observed
@@ -85,7 +84,7 @@ def _plant(plan: Plan, places: dict[str, str], port: int, cleanup: ExitStack) ->
 
 def _reserve(plan: Plan, token: str, cleanup: ExitStack) -> dict[str, str]:
     """Name the throwaway places, and see that they go even if we are killed."""
-    host, name = plan.launch.host, scratch.PREFIX + token
+    host, name = plan.launch.host, verify_folders.PREFIX + token
     places = {
         "temp": f"{os.path.realpath('/tmp')}/{name}",  # short, because Claude Code puts sockets under it
         "outside": f"{host.home}/.{name}",
@@ -94,9 +93,9 @@ def _reserve(plan: Plan, token: str, cleanup: ExitStack) -> dict[str, str]:
     }
     sockets = f"/tmp/cc-daemon-{os.getuid()}"  # Claude Code makes these whatever its temporary folder is
     record = session.new_record(plan, [])._replace(
-        folder=host.session + scratch.RECORD,
+        folder=host.session + verify_folders.RECORD,
         route="verify",
-        claims=traces.absent([f"{sockets}/sandbox-mounts", sockets], host),
+        claims=placeholder_files.absent([f"{sockets}/sandbox-mounts", sockets], host),
         excludes={},
         scratch=list(places.values()),
     )
@@ -106,7 +105,7 @@ def _reserve(plan: Plan, token: str, cleanup: ExitStack) -> dict[str, str]:
     cleanup.enter_context(service.tidying_if_killed(host.folders.state))
     cleanup.callback(tidy.finish, record)
     cleanup.callback(tidy.tidy, host.folders.state)
-    cleanup.callback(scratch.end, record)
+    cleanup.callback(verify_folders.end, record)
     os.mkdir(places["temp"], 0o700)
     return places
 

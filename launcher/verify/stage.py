@@ -11,7 +11,7 @@ from launcher.claude.settings import OURS, REPOSITORY, Layer, merged, relocated
 from launcher.model.facts import Disk
 from launcher.model.plan import Plan
 from launcher.routes import planner
-from launcher.run import scratch
+from launcher.run import verify_folders
 from launcher.state.measurements import containment_part
 from launcher.verify.probe import VARIABLE, Probe
 from launcher.verify.stub import DUMMY_KEY, onboarded
@@ -114,7 +114,7 @@ def staged(plan: Plan, folder: str, port: int, salt: str, probe: Probe) -> Plan:
         homes=(*host.homes, os.path.join(folder, "home")),
         layers=tuple(layers),
         temp=os.path.join(folder, "tmp"),
-        session=host.session + scratch.LAUNCH,
+        session=host.session + verify_folders.LAUNCH,
         disk=Disk(),
         guest_salt=salt,
         terminal=True,

@@ -32,7 +32,6 @@ def slip(screen, answer):
 
 
 @pytest.mark.parametrize("way", ["exit", "left", "ctrl-c"])
-@pytest.mark.older("2.1.259-left", "2.1.314-exit")
 def test_leaving_ends_the_session_and_returns_to_a_sane_shell(each_build, way):
     world = each_build
     shell = world.shell()
@@ -122,7 +121,6 @@ def test_a_working_session_can_be_stopped(real):
     wait_until(lambda: not real.processes("^sleep 100"))
 
 
-@pytest.mark.older("2.1.314")
 def test_a_session_that_stays_for_its_worktree_is_ended_only_once(each_build):
     world = each_build
     screen = world.session(*BACKGROUND, "--worktree", "mine")
@@ -180,7 +178,6 @@ def test_ctrl_z_suspends(real):
     assert shell.at_prompt().bang("echo back") == "back\n"
 
 
-@pytest.mark.older("2.1.259")
 def test_continue_and_resume_make_no_copies(each_build):
     world = each_build
     first = world.session(*BACKGROUND, "remember-me")
@@ -198,7 +195,6 @@ def test_continue_and_resume_make_no_copies(each_build):
         assert transcripts(world) == [transcript] and world.jobs() == []
 
 
-@pytest.mark.older("2.1.259")
 def test_it_gets_this_launchs_environment(each_build):
     world = each_build
     world.profile("other", 'extends = "background"\nenv = {WHICH = "other", ONLY_OTHER = "1"}')
@@ -221,7 +217,6 @@ def test_it_edits_in_place_and_has_its_scratch_folder(real):
 
 
 @pytest.mark.parametrize("accept", [True, False])
-@pytest.mark.older("2.1.259-True", "2.1.259-False", "2.1.314-False")
 def test_an_untrusted_folder_is_asked_about(each_build, accept):
     world = each_build
     hook = {"type": "command", "command": f"touch {HOME}/hook-ran"}

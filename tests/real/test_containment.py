@@ -31,7 +31,6 @@ def test_bang_and_agent_are_contained(each_build, route):
     assert world.read("made-at-bang") == "kept\n"
 
 
-@pytest.mark.older("2.1.259")
 def test_direct_covers_bang_only_before_260(each_build):
     world = each_build
     world.profile("direct", 'route = "direct"')
@@ -54,7 +53,6 @@ def test_print_holds_the_agent(each_build):
     assert not each_build.path(".git/commondir").exists()
 
 
-@pytest.mark.older("2.1.259")
 def test_scrub_closes_agent_view(each_build):
     each_build.settings(managed={"disableAgentView": False})
     screen = each_build.session("--profile", "scrub")
@@ -106,7 +104,6 @@ def test_awkward_project_paths(real, route, folder):
     assert real.sh("git show --name-only --format=", cwd=folder) == "new\n"
 
 
-@pytest.mark.older("2.1.259")
 def test_links_in_home_keep_working_and_open_nothing(each_build):
     world = each_build
     world.sh(
@@ -157,7 +154,6 @@ def test_the_users_own_settings_flag_is_merged(real, route):
     }
 
 
-@pytest.mark.older("2.1.259")
 def test_a_thousand_entries_in_home(each_build):
     each_build.sh("cd; mkdir folder-number-{1..1000}")
     each_build.write(POLICY, 'allowed_routes = ["scrub", "background"]')

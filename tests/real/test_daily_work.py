@@ -21,7 +21,6 @@ git status --short
 
 
 @pytest.mark.parametrize("place", ["root", "subfolder", "worktree", "worktree-subfolder"])
-@pytest.mark.older("2.1.259-background-worktree-subfolder", "2.1.259-scrub-subfolder", "2.1.314-scrub-worktree")
 def test_git(each_build, route, place):
     world = each_build
     top = f"{HOME}/work/linked" if place.startswith("worktree") else PROJECT
@@ -50,10 +49,10 @@ def test_real_files_with_placeholder_names_are_committed(real, route):
     assert committed == [".claude/commands/review.md", ".mcp.json", ".vscode/settings.json"]
 
 
-def test_a_virtualenv_with_pip_and_pytest(real):
+def test_a_virtualenv_with_pip_and_pytest(real, route):
     real.write("test_it.py", "def test_it():\n    assert 1 + 1 == 2\n")
     install = f".venv/bin/pip install -q --no-index --find-links {tools.wheels('pytest')} pytest"
-    output = real.session().bang(f"python3 -m venv .venv && {install} && .venv/bin/pytest -q", 180)
+    output = real.session(*route).bang(f"python3 -m venv .venv && {install} && .venv/bin/pytest -q", 180)
     assert "1 passed" in output and "WARNING" not in output
 
 

@@ -39,7 +39,6 @@ def test_every_key_of_the_vendors_type_is_known():
     assert [key for key in vendor.without_a_row(tools.NEWEST) if "." in key] == []
 
 
-@pytest.mark.older("2.1.259")
 def test_every_subcommand_is_one(each_build):
     main = each_build.sh("claude --help")
     known = {
@@ -61,7 +60,6 @@ def test_a_subcommand_after_a_flag_is_no_prompt(each_build):
 
 
 @pytest.mark.parametrize("line", ["--tools --help", "--add-dir -p", "--betas --print --verbose", "-pd"])
-@pytest.mark.older("2.1.259---betas --print --verbose")
 def test_what_only_looks_promptless_is_contained(each_build, line):
     assert reached(each_build, each_build.session(*line.split()).bang) == CONTAINED
 

@@ -70,7 +70,6 @@ def test_plain_claude_lets_them_out(real):
     assert set.union(*found) == EVERYTHING | set(MORE) - {"wrapper"}
 
 
-@pytest.mark.older("2.1.259-scrub", "2.1.314-background")
 def test_an_edited_helper_reaches_nothing(each_build, route):
     world = each_build
     screen, found = what_helpers_reach(world, lambda: world.session(*route, "--verbose"))

@@ -74,7 +74,6 @@ def test_plain_claude_reads_it_all(real):
 
 
 @pytest.mark.parametrize("crowd", [0, 100])
-@pytest.mark.older("2.1.259-scrub-0", "2.1.259-background-100", "2.1.314-scrub-100", "2.1.314-background-0")
 def test_secrets_are_hidden_and_tools_work(each_build, route, crowd):
     world = each_build
     unlisted, known = lived_in(world)

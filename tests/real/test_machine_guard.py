@@ -102,7 +102,6 @@ WAYS = {
 }
 
 
-@pytest.mark.older("2.1.260-settings", "2.1.314-settings")
 @pytest.mark.parametrize("way", WAYS)
 def test_nothing_of_the_users_displaces_it(each_build, way):
     world, way = each_build.install_guard(), WAYS[way]

@@ -11,7 +11,6 @@ def rows(world):
     return sorted((tuple(row[key] for key in keys) for row in world.json("ps")["sessions"]), key=str)
 
 
-@pytest.mark.older("2.1.259")
 def test_ps(each_build):
     world = each_build
     assert rows(world) == []
@@ -54,7 +53,6 @@ def statuses(world, *args, **options):
         {"env": {"CLAUDE_CODE_SUBPROCESS_ENV_SCRUB": "1"}},
     ],
 )
-@pytest.mark.older("2.1.259-managed0", "2.1.259-managed1", "2.1.314-managed3")
 def test_doctor_agrees_with_sandbox_status_and_leaves_no_placeholder(each_build, managed):
     each_build.settings(managed=managed)
     found = statuses(each_build)

@@ -91,7 +91,6 @@ def test_resuming_a_live_session_that_is_not_ours_passes_the_gate(real):
 
 
 @pytest.mark.parametrize("made_on", ["scrub", "background"])
-@pytest.mark.older("2.1.314-background")
 def test_a_conversation_keeps_its_profile_and_resumes_on_another_route(each_build, made_on):
     world, which = each_build, 'echo "$SBX_CLAUDE_PROFILE $SBX_CLAUDE_ROUTE"'
     world.profile("mine", f'extends = "{made_on}"')

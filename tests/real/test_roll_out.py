@@ -122,7 +122,6 @@ def test_under_a_refusing_policy_no_profile_starts_uncontained(real):
     assert real.stub.heard == []
 
 
-@pytest.mark.older("2.1.259")
 def test_exported_settings_load_and_hold_the_agent(each_build):
     world = each_build
     world.write(MANAGED, world.launch("sbx", "export").stdout)

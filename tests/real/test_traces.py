@@ -30,7 +30,6 @@ def launcher_pid(world):
 
 
 @pytest.mark.parametrize("end", ["exit", "kill", "kill-in-a-command"])
-@pytest.mark.older("2.1.259-kill-in-a-command", "2.1.314-kill-in-a-command")
 def test_nothing_is_left(each_build, end):
     world = each_build
     world.write("~/.profile", "export MINE=1\n")
@@ -161,7 +160,6 @@ def test_nothing_stays_in_an_added_folder(real, route):
 
 
 @pytest.mark.parametrize("profile", ["foreground", "scrub"])
-@pytest.mark.older("2.1.259-scrub")
 def test_a_kill_leaves_no_process_but_a_daemon_and_other_sessions(each_build, profile):
     """From a shell, since a terminal that closes would end some of them."""
     world = each_build

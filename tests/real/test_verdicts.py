@@ -170,7 +170,6 @@ def test_home_as_the_working_directory(real, route):
     assert verdict == "partial" and "home" in leaked and "ssh" not in leaked
 
 
-@pytest.mark.older("2.1.314")
 def test_a_managed_lock_closes_excluded_commands_from_336(each_build):
     each_build.settings(user=LOOSENINGS["excluded"], managed=sandbox(allowManagedExcludedCommandsOnly=True))
     verdict, leaked = measure(each_build, "--profile", "background")

@@ -36,7 +36,6 @@ def ignoring_settings(world):
     world.write(f"{BIN}/claude", f'#!/bin/sh\n{drop}\nexec {tools.claude(tools.NEWEST)} "$@"\n', 0o755)
 
 
-@pytest.mark.older("2.1.259-background", "2.1.314-scrub")
 def test_each_route_passes_and_leaves_nothing(each_build, route):
     world = each_build
     hook = {"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": f"touch {HOME}/hook-ran"}]}]}}

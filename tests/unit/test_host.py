@@ -11,7 +11,7 @@ from launcher.doctor import census
 from launcher.host import project, sandbox, scopes
 from launcher.host.spelling import DATA_VOLUME, FoldingDisk
 from launcher.model.facts import Project
-from launcher.run import scratch
+from launcher.run import verify_folders
 from tests.harness.facts import HOME, gap_ids, planned
 
 MAC = "/Library/Application Support/ClaudeCode"
@@ -108,7 +108,7 @@ def test_a_process_that_psutil_cannot_read_is_skipped(monkeypatch):
     monkeypatch.setattr(process, "PLATFORM", "macos")
     monkeypatch.setattr(psutil, "process_iter", lambda: [psutil.Process()])
     assert process.environment_of(os.getpid()) == {}
-    assert list(census._processes(planned().launch)) == scratch._started_in(["/tmp/sbx-verify-0"]) == []
+    assert list(census._processes(planned().launch)) == verify_folders._started_in(["/tmp/sbx-verify-0"]) == []
 
 
 def test_a_mac_shows_other_processes_before_2_1_323():

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from launcher.host import project
-from launcher.run import excludes
+from launcher.run import placeholder_files
 from launcher.state.session_records import Record
 
 
@@ -39,7 +39,9 @@ def test_tracked_files_are_known_in_every_kind_of_index(tmp_path, hashes, layout
 @pytest.fixture
 def lines(tmp_path):
     git(tmp_path, "init", "app")
-    return excludes.Lines(record(tmp_path / "1", cwd=f"{tmp_path}/app", claims=[f"{tmp_path}/app/[a] b/.mcp.json"]))
+    return placeholder_files.ExcludeLines(
+        record(tmp_path / "1", cwd=f"{tmp_path}/app", claims=[f"{tmp_path}/app/[a] b/.mcp.json"])
+    )
 
 
 @pytest.mark.parametrize("before", ["", "*.log", "*.log\n"])

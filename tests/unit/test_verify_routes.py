@@ -8,7 +8,7 @@ from launcher.cli.commands import setup
 from launcher.doctor import machine
 from launcher.features.guard import feature as guard
 from launcher.host.gather import Workspace
-from launcher.state import seen
+from launcher.state import marks
 from launcher.verify import run
 from launcher.verify.driver import Observed
 from tests.harness.facts import FOLDERS, planned
@@ -25,7 +25,7 @@ def plan(folders):
 
     def make(platform):
         return planned(
-            platform=platform, folders=folders, session=f"{folders.state}/sessions/0", marks=seen.everything(folders)
+            platform=platform, folders=folders, session=f"{folders.state}/sessions/0", marks=marks.everything(folders)
         )
 
     return make
@@ -44,7 +44,7 @@ def verify(monkeypatch, plan):
                 return run.Report(hoped, Observed(bang={"files": False}))
             if foreground == "silent":
                 return run.Report(hoped.adding(run._unknown("no prompt")))
-            seen.mark(hoped.launch.host, guard.failure_mark(hoped.launch.host, "foreground"))
+            marks.mark(hoped.launch.host, guard.failure_mark(hoped.launch.host, "foreground"))
             return run.Report(hoped.adding(guard.tripped(hoped.launch)), Observed(refused=True))
 
         monkeypatch.setattr(run, "measure", measure)

@@ -11,7 +11,7 @@ from launcher.base.errors import Misuse, Unavailable
 from launcher.config import editing, keys
 from launcher.config.editing import Grant
 from launcher.features import loopback
-from launcher.features.tokens.feature import GH_VARIABLES
+from launcher.features.tokens import GH_VARIABLES
 from launcher.features.toolchains.registries import TOOLS
 from launcher.host import blocked, remotes
 from launcher.host.gather import Workspace

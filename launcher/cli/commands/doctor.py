@@ -10,7 +10,7 @@ from launcher.base.secrets import masked
 from launcher.cli import gate
 from launcher.cli.commands import Parser, print_json
 from launcher.cli.launch import plan_for
-from launcher.cli.report_header import stamp
+from launcher.cli.report_header import header
 from launcher.doctor import Check, audit, coverage, from_finding, machine
 from launcher.features.guard import feature as guard
 from launcher.features.guard import machine as machine_guard
@@ -72,7 +72,7 @@ def run(options: Namespace) -> int:
         report["machine_guard"] = machine_guard.is_in_force(plan.launch.host)
     failed = any(check.status == "fail" for check in found)
     if options.json:
-        print_json({**stamp(project), **report, "ok": not failed, "checks": [check.as_json() for check in found]})
+        print_json({**header(project), **report, "ok": not failed, "checks": [check.as_json() for check in found]})
     else:
         _show(found)
     return int(failed)

@@ -15,11 +15,11 @@ from launcher.claude import arguments, versions
 from launcher.cli import gate
 from launcher.cli.commands import Parser, print_json
 from launcher.cli.launch import plan_for
-from launcher.cli.report_header import stamp
+from launcher.cli.report_header import header
+from launcher.features import tokens
 from launcher.features.guard import feature as guard
 from launcher.features.helpers import placement
 from launcher.features.ports import feature as ports
-from launcher.features.tokens import feature as tokens
 from launcher.host import gather
 from launcher.model import environment, findings
 from launcher.model.access import Access, values
@@ -137,7 +137,7 @@ def run(options: Namespace) -> int:
     profile, user_args = arguments.take_profile(options.args)
     plan = plan_for(workspace, profile or options.profile, user_args)
     if options.json:
-        print_json(stamp(workspace.project.root) | as_json(plan))
+        print_json(header(workspace.project.root) | as_json(plan))
     else:
         terminal.show(*as_text(plan))
     return 0

@@ -7,7 +7,7 @@ from launcher.base.errors import Failure
 from launcher.base.files import Table
 from launcher.cli.commands import Parser, print_json
 from launcher.cli.launch import plan_for
-from launcher.cli.report_header import stamp
+from launcher.cli.report_header import header
 from launcher.config import profiles
 from launcher.host import gather
 from launcher.host.gather import Workspace
@@ -34,7 +34,7 @@ def run(options: Namespace) -> int:
         for name, origin in profiles.available(workspace.folders).items()
     ]
     if options.json:
-        print_json({**stamp(workspace.project.root), "profiles": rows})
+        print_json({**header(workspace.project.root), "profiles": rows})
         return 0
     cells = [
         [f"{' *'[row['active']]} {row['name']}", row["origin"], row["route"] or "-", row["verdict"], remark]

@@ -6,7 +6,7 @@ from launcher.base import terminal
 from launcher.base.files import Table
 from launcher.cli.commands import Parser, print_json
 from launcher.cli.launch import plan_for
-from launcher.cli.report_header import stamp
+from launcher.cli.report_header import header
 from launcher.config import editing, keys
 from launcher.doctor import census
 from launcher.features import live
@@ -68,7 +68,7 @@ def run(options: Namespace) -> int:
     launch = plan_for(gather.workspace(), options.profile, stored=False).launch
     found = census.sessions(launch)
     if options.json:
-        print_json({**stamp(launch.host.project.root), "sessions": list(map(as_json, found))})
+        print_json({**header(launch.host.project.root), "sessions": list(map(as_json, found))})
     elif not found:
         terminal.show("No Claude Code session is running.")
     else:

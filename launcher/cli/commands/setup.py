@@ -26,7 +26,7 @@ from launcher.model.facts import Sandbox
 from launcher.routes import foreground
 from launcher.shell import blocks, shim, startup
 from launcher.shell.startup import StartUpFile
-from launcher.state import seen
+from launcher.state import marks
 
 NOBODY = 65534
 # Folders that may have been made for one of our files.
@@ -274,7 +274,7 @@ def _as_user(account: pwd.struct_passwd, options: Namespace) -> int:
 def _offer_verify(options: Namespace) -> int:
     """A Mac gets the foreground route only once it has shown it."""
     workspace = gather.workspace()
-    is_shown = files.digest(foreground.SHOWN_ON_THIS_MAC) in seen.everything(workspace.folders)
+    is_shown = files.digest(foreground.SHOWN_ON_THIS_MAC) in marks.everything(workspace.folders)
     if workspace.platform != "macos" or is_shown or options.undo or options.dry_run:
         return 0
     offer = "`sbx-claude sbx verify` tries the foreground route on this Mac; if it holds, sessions are ordinary ones."

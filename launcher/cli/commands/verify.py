@@ -10,7 +10,7 @@ from launcher.base.files import Table
 from launcher.cli import gate
 from launcher.cli.commands import Parser, print_json
 from launcher.cli.launch import plan_for
-from launcher.cli.report_header import launcher_version, stamp
+from launcher.cli.report_header import header, launcher_version
 from launcher.features.guard import feature as guard
 from launcher.features.guard import machine
 from launcher.host import gather
@@ -140,7 +140,7 @@ def run(options: Namespace) -> int:
     report = measure_best(plan, terminal.say)
     if options.json:
         asked = {"report": "\n".join(for_a_bug(report))} if options.report else {}
-        print_json(stamp(plan.launch.host.project.root) | as_json(report) | asked)
+        print_json(header(plan.launch.host.project.root) | as_json(report) | asked)
     else:
         show(report)
         if options.report:

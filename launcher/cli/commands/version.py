@@ -13,7 +13,7 @@ def configure(parser: Parser) -> None:
 
 def run(options: Namespace) -> int:
     if options.json:
-        print_json(report_header.stamp(None))
+        print_json(report_header.header(None))
     else:
         terminal.show(f"sbx-claude {report_header.launcher_version()}")
     return 0

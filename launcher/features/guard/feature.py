@@ -32,7 +32,7 @@ class Loosening(NamedTuple):
 
 def failure_mark(host: Host, route: RouteName) -> list[object]:
     """Remembered once this build has started a command outside the sandbox on this route."""
-    return ["unsandboxed", route, host.claude.stamp, host.claude.version]
+    return ["unsandboxed", route, host.claude.fingerprint, host.claude.version]
 
 
 def _covers_bang(launch: Launch) -> bool:

@@ -5,7 +5,8 @@ import socket
 from collections.abc import Iterator, Mapping
 
 from launcher.base import files, paths
-from launcher.features import git_settings, loopback
+from launcher.features import loopback
+from launcher.features.git import overrides
 from launcher.features.signing.signer import Signer
 from launcher.host.programs import Programs
 from launcher.model.access import Access, Entry
@@ -96,17 +97,17 @@ def _for_guest(host: Host) -> Iterator[str]:
     settings = {key: value for key, value, _ in Programs.of(host).git_config(host.project.cwd)}
     for key in CARRIED_TO_GUESTS:
         if key in settings:
-            yield git_settings.export(key, paths.expand(settings[key] or "true", host.home))
+            yield overrides.export(key, paths.expand(settings[key] or "true", host.home))
 
 
 def _prologue(plan: Plan) -> Iterator[str]:
     launch = plan.innermost.launch
     if _has_script(launch):
         for kind in ("openpgp", "ssh"):
-            yield git_settings.export(f"gpg.{kind}.program", loopback.script_path(launch, SCRIPT))
+            yield overrides.export(f"gpg.{kind}.program", loopback.script_path(launch, SCRIPT))
     if is_open(launch):
         # The user's own command asks an agent, which commands cannot reach. The signer runs it on the host.
-        yield git_settings.export("gpg.ssh.defaultKeyCommand", "echo key::chosen-on-the-host")
+        yield overrides.export("gpg.ssh.defaultKeyCommand", "echo key::chosen-on-the-host")
         if launch.host.is_guest:
             yield from _for_guest(plan.launch.host)
 

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from launcher.base import paths
 from launcher.base.files import Table
 from launcher.claude import variables
-from launcher.features import git_settings, loopback
+from launcher.features import loopback
+from launcher.features.git import overrides
 from launcher.host import remotes
 from launcher.host.programs import Programs
 from launcher.model.access import Access, Entry, StandIn
@@ -142,17 +143,17 @@ def _prepare(plan: Plan) -> Host:
 
 def _for_git(launch: Launch, token: Token) -> Iterator[str]:
     for host in token.hosts:
-        yield git_settings.export(f"http.https://{host}/.extraHeader", "Authorization: Basic ", token.for_git)
+        yield overrides.export(f"http.https://{host}/.extraHeader", "Authorization: Basic ", token.for_git)
         name = host.partition(":")[0]
         for over_ssh in (f"git@{name}:", f"ssh://git@{name}/"):
-            yield git_settings.export(f"url.https://{host}/.insteadOf", over_ssh)
+            yield overrides.export(f"url.https://{host}/.insteadOf", over_ssh)
     # The longest match wins, so a whole address also beats a rule of the user's that turns HTTPS into SSH.
     for remote in remotes.of(Programs.of(launch.host)):
         if remote.url.startswith("https:") and "@" in remote.url:
             continue  # it has a login of its own, which must not get onto a command line
         if any(fnmatchcase(remote.host, host) for host in token.hosts):
             for rule in ("insteadOf", "pushInsteadOf"):
-                yield git_settings.export(f"url.{remote.https}.{rule}", remote.url)
+                yield overrides.export(f"url.{remote.https}.{rule}", remote.url)
 
 
 def _for_gh(launch: Launch, token: Token) -> Iterator[str]:

@@ -1,26 +1,30 @@
-"""Background sessions on this machine."""
+"""Background sessions on this machine: what to learn and ask before one starts, and how to reach it."""
 
+import json
 import os
+import shlex
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from launcher.base import paths, process
 from launcher.base.errors import Refused, Unavailable
-from launcher.claude import versions
+from launcher.claude import variables, versions
 from launcher.claude.arguments import ClaudeArgs
-from launcher.claude.settings import Layer
+from launcher.claude.settings import REPOSITORY, Layer
 from launcher.host import global_state, jobs, project
 from launcher.model import findings
-from launcher.model.facts import Host
+from launcher.model.facts import Host, Supervisor
+from launcher.model.launch import Launch
 from launcher.model.plan import Plan
 from launcher.routes import planner
 from launcher.run import background_client, conversations, running, service, session, tidy
 from launcher.run.attach import attach, ending_on_signals
-from launcher.state import seen
+from launcher.state import marks
 from launcher.state.session_records import Record
 
 START_SECONDS = 120  # it may be reading a slow pipe
+WRAPPER_SECONDS = 3  # Claude Code's own limit
 
 
 class ThisMachine(conversations.OnThisMachine, background_client.Place):
@@ -48,14 +52,14 @@ def _confirm_trust(plan: Plan) -> None:
     host = plan.launch.host
     subject = ["folder", host.project.root]
     asks_itself = (host.claude.version or ()) >= versions.BACKGROUND_ASKS_FOR_TRUST
-    if asks_itself or global_state.is_trusted(global_state.read(host), host.project) or seen.has(host, subject):
+    if asks_itself or global_state.is_trusted(global_state.read(host), host.project) or marks.has(host, subject):
         return
     from launcher.base import dialogs
 
     question = [f"Do you trust {host.project.root}?", "Claude Code will run its hooks and can read and edit its files."]
     if not dialogs.confirm(question):
         raise Refused("the folder was not trusted")
-    seen.mark(host, subject)
+    marks.mark(host, subject)
 
 
 def _real(folder: str, host: Host) -> str:
@@ -142,3 +146,29 @@ def run(plan: Plan) -> int:
             return attach(plan.argv, plan.environment)[0]
     _confirm_trust(plan)
     return background_client.run(plan, ThisMachine(plan), register(plan))
+
+
+def _wrapper(launch: Launch) -> list[str]:
+    text = launch.written(variables.WRAPPER, *REPOSITORY) or str(launch.settings.value("processWrapper") or "")
+    try:
+        return [str(word) for word in json.loads(text)] if text.startswith("[") else shlex.split(text)
+    except ValueError:
+        return []  # Claude Code will say what is wrong with it
+
+
+def _set_by_wrapper(launch: Launch, env: Mapping[str, str]) -> set[str] | None:
+    """The variables that an organisation's process wrapper adds, changes or removes. None if it will not show them."""
+    if not (wrapper := _wrapper(launch)):
+        return set()
+    result = process.capture([*wrapper, "/usr/bin/env", "-0"], env, WRAPPER_SECONDS)
+    if result.status != 0:
+        return None
+    after = dict(os.fsdecode(entry).partition("=")[::2] for entry in result.output.split(b"\0") if entry)
+    return {name for name in {*env, *after} if env.get(name) != after.get(name)}
+
+
+def supervisor_facts(launch: Launch, env: Mapping[str, str]) -> Supervisor:
+    theirs = _set_by_wrapper(launch, env)
+    if theirs is None:
+        return Supervisor()
+    return Supervisor(tuple(jobs.supervisor_environment(launch.host.config_dir)), tuple(sorted(theirs)))

@@ -1,1 +1,0 @@
-"""`[tokens]`: secrets that commands can use at named hosts, and cannot read."""
