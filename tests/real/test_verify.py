@@ -82,14 +82,13 @@ def test_direct_fails(real):
     )
 
 
-def test_a_managed_file_that_turns_the_sandbox_off_fails(real):
+def test_a_managed_file_that_turns_the_sandbox_off_fails(real, route):
     real.settings(managed={"sandbox": {"enabled": False}})
-    done = real.launch("sbx", "verify")
+    done = real.launch("sbx", "verify", *route)
     assert done.returncode == 1 and "Verdict: uncontained" in done.stdout
 
 
-def test_a_claude_that_ignores_our_settings_fails_and_later_launches_know(real):
-    route = ("--profile", "background")
+def test_a_claude_that_ignores_our_settings_fails_and_later_launches_know(real, route):
     ignoring_settings(real)
     assert real.explain(*route)["verdict"] == "contained"
     assert real.json("verify", *route)["verdict"] == "uncontained"
