@@ -1,5 +1,6 @@
 """The error boundary: every failure becomes one message and an exit status here."""
 
+import gc
 import os
 
 from launcher import shell
@@ -35,6 +36,7 @@ def _complain(message: str, status: int) -> int:
 
 
 def main(args: list[str]) -> int:
+    gc.set_threshold(100_000)  # importing makes many objects and no garbage
     try:
         return _dispatch(args)
     except Failure as failure:
