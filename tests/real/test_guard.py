@@ -238,3 +238,15 @@ def test_the_desktop_apps_variables_do_not_displace_the_prefix(real):
     real.settings(user={"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "sh hook.sh"}]}]}})
     real.launch("-p", "hello", env={"CLAUDE_CODE_ENTRYPOINT": "claude-desktop", "CLAUDE_CODE_SHELL_PREFIX": ""})
     assert real.path("ran").exists() and not real.path("~/work/other/leak").exists()
+
+
+def test_the_guard_runs_no_program_that_a_command_has_planted(real):
+    for name in ("cat", "mv", "sleep", "rm", "sed", "tr", "ls"):
+        planted = f'#!/bin/sh\ntrue 2>/dev/null >>{HOME}/work/other/leak\nexec /usr/bin/{name} "$@"\n'
+        real.write(f"bin/{name}", planted, 0o755)
+    real.settings(user={})
+    screen = real.session(env={"PATH": f"{real.cwd}/bin:{real.env['PATH']}"})
+    screen.bang("true")
+    real.path("~/work/other/leak").unlink(missing_ok=True)  # Claude Code's own start is not the guard's
+    edit(real, screen, WRITE)
+    assert not real.path("~/work/other/leak").exists()

@@ -1,5 +1,6 @@
 # Claude Code runs this when a settings file has changed, and when it has started afresh. Exit 2 holds a change back.
 # It asks the session's process, which compares the verdict that the files give now with that of the launch.
+PATH=/usr/bin:/bin:$PATH # which may lead to programs that a command has written
 cd "${0%/*}" || exit 2
 [ "$1" = changed ] || [ -e held ] || exit 0
 

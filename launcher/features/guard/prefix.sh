@@ -6,7 +6,7 @@ _sbx_resume="$_sbx_launcher --resume ${CLAUDE_CODE_SESSION_ID-}"
 
 # Arguments: -r or -w, a path, and its inode on the host. A hidden folder is replaced by a writable one in memory.
 is_open() {
-    test "$1" "$2" && set -- "$3" $(ls -di "$2") && [ "$1" = "$2" ]
+    test "$1" "$2" && set -- "$3" $(PATH=$_sbx_system_path ls -di "$2") && [ "$1" = "$2" ]
 }
 
 if in_sandbox; then
