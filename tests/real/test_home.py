@@ -103,7 +103,8 @@ def test_closed_with_doors(real):
     assert (plan["route"], plan["verdict"]) == ("foreground", "contained")
     screen = real.session("--profile", "mine")
     assert readable(screen.bang, unlisted + known) == {f"{HOME}/.config/unknown/token", "PGPASSWORD", "OWN_TOKEN"}
-    assert screen.bang("cli; ls ~") == "cli ran\ndotfiles\nwork\n" and screen.bang("ls ~/work") == "app\n"
+    assert screen.bang("cli; ls ~") == "cli ran\ndotfiles\nmoved\nwork\n"
+    assert screen.bang("ls ~/work; ls ~/moved") == "app\nnpm_config_userconfig\n"  # a link to the copy without secrets
 
 
 @pytest.mark.parametrize(

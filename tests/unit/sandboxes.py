@@ -40,6 +40,7 @@ SANDBOXES = [
     *(Sandbox(profile('home = "closed"', base=route), **CLOSED) for route in ("foreground", "scrub")),
     Sandbox({"base": "strict"}, read_only="/opt/x", hidden=CLOSED["hidden"] + " ~/.cargo/bin/tool"),
     Sandbox({"base": "strict", "profile": 'route = "scrub"'}, read_only="/opt/x", hidden=CLOSED["hidden"]),
+    Sandbox({"platform": "macos"}, read_only=f"{GIT}/config {GIT}/commondir {PROJECT}/.vscode/x {PROJECT}/.claude/hooks/x"),
     Sandbox({"platform": "macos"}, hidden=f"{SECRETS} {UNLISTED} ~/Library/Keychains/login"),
     Sandbox(profile('home = "open"'), read_only=f"{UNLISTED} ~/.npm/_logs/log", hidden=SECRETS),
     Sandbox(profile('home = "open"', base="scrub"), read_only=f"{UNLISTED} ~/.npm/_logs/log", hidden=SECRETS),
