@@ -44,8 +44,8 @@ def test_each_route_passes_and_leaves_nothing(each_build, route):
     before = traces(world)
     assert world.explain(*route)["basis"] == "rules"
     report = world.json("verify", "--report", *route)
-    assert "launcher: bang=project" in report["report"] and "control: bang=project,files," in report["report"]
     assert report["verdict"] == "contained", report["findings"]
+    assert "launcher: bang=project" in report["report"] and "control: bang=project,files," in report["report"]
     for actor in ("bang", "agent", "hook", "mcp_server"):
         assert without_namespaces(report["launcher"][actor]) == NOTHING
         assert all(without_namespaces(report["control"][actor]).values())

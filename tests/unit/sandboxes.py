@@ -1,6 +1,7 @@
 """Set-ups that are `contained`, each with what its written settings must open and close."""
 
 import json
+import os
 from typing import NamedTuple
 
 from launcher.base import paths, shapes
@@ -10,7 +11,8 @@ from tests.unit.verdicts import plan_of
 
 LIVED_IN = """.aws/credentials .unlisted .config/mytool/rc .config/git/ignore .cargo/credentials.toml .npm/_logs/log
 .claude/projects/talk .local/state/sbx-claude/use.json notes/todo private/diary Library/Keychains/login""".split()
-FILES = [*(f"{HOME}/{name}" for name in LIVED_IN), "/data/dots/config/rc", "/run/user/0/bus"]
+RUNTIME = f"/run/user/{os.getuid()}/bus"
+FILES = [*(f"{HOME}/{name}" for name in LIVED_IN), "/data/dots/config/rc", RUNTIME]
 SECRETS = (
     "~/.ssh/id ~/.aws/credentials ~/.cargo/credentials.toml ~/.claude/projects/talk ~/.local/state/sbx-claude/use.json"
 )
@@ -49,6 +51,7 @@ SANDBOXES = [
     *(Sandbox({"base": route, "scopes": {"user": PRIVATE}}, hidden=f"{SECRETS} ~/private/diary") for route in ("foreground", "scrub")),
     Sandbox({"disk": {"links": {f"{HOME}/.mytool": "/data/dots/config"}}}, hidden=f"{SECRETS} /data/dots/config/rc"),
     Sandbox({"env": {"XDG_CONFIG_HOME": "/data/dots/config"}}, hidden=f"{SECRETS} /data/dots/config/rc"),
+    Sandbox({"base": "foreground"}, hidden=f"{SECRETS} {RUNTIME}"),
     Sandbox({"side_doors": ("/data/dots",)}, hidden=f"{SECRETS} /data/dots/config/rc"),
     Sandbox({"project": SUBFOLDER}, read_only=f"{GIT}/config {GIT}/hooks/x {PROJECT}/.claude/settings.json {PROJECT}/.claude/settings.local.json"),
     Sandbox({"project": WORKTREE}, f"~/tree/file {GIT}/HEAD", f"{GIT}/config {GIT}/hooks/x {PROJECT}/file"),
