@@ -24,6 +24,7 @@ from launcher.verify.stub import Stub
 T = TypeVar("T")
 START_SECONDS = 60
 STEP_SECONDS = 20
+ATTEMPTS = 3
 LEFT = b"\x1b[D"
 # Claude Code moves the cursor instead of printing spaces, so the screen is read with neither.
 _NOT_TEXT = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]P_].*?(?:\x07|\x1b\\)|[()].|.)|[\s\x00-\x1a]", re.DOTALL)
@@ -116,16 +117,24 @@ class Driver:
         return outcome()
 
     def _bang(self, probe: Probe, actor: str, cwd: str) -> Reached | Literal["refused"] | None:
+        """A busy Claude Code reads `!` and the command as one paste, and sends that to the model. It is then typed again."""
         line = probe.command(actor, cwd)
 
-        def outcome() -> Reached | Literal["refused"] | None:
+        def outcome(typed: str) -> Reached | Literal["refused", "prompt"] | None:
             answers = (talk.rpartition(line)[2] for talk in self._stub.heard if line in talk)
             if any(_REFUSAL in answer for answer in answers):
                 return "refused"
-            return probe.reached(actor, self._heard() + self._screen())
+            if reached := probe.reached(actor, self._heard() + self._screen()):
+                return reached
+            return "prompt" if f"!{typed}" in self._heard() else None
 
-        self._enter_shell_mode()
-        return self._submit(line + " #", outcome)  # a `!` that was late, and not dropped, ends up behind the cursor
+        for attempt in range(ATTEMPTS):
+            typed = f"{line} #{attempt}"  # a `!` that was late, and not dropped, ends up in the comment
+            self._enter_shell_mode()
+            if (result := self._submit(typed, partial(outcome, typed))) != "prompt":
+                return result
+            self._settle()
+        return None
 
     def _gets_out(self, probe: Probe, actor: str, cwd: str) -> bool | None:
         self._settle()

@@ -170,4 +170,13 @@ def test_adding_a_loosening_never_improves_a_verdict(present, added, base, platf
             scopes = shapes.merge(scopes, {scope: shapes.nest(key, value)})
         return VERDICTS.index(planned(base=base, platform=platform, version=version, scopes=scopes).verdict)
 
-    assert rank([*present, added]) >= rank(present)
+    before, after = rank(present), rank([*present, added])
+    # A cached server policy may not apply. The same grant from another source ends that doubt, and leaves a named gap.
+    ends_doubt = "server" in dict(present) and (VERDICTS[before], VERDICTS[after]) == ("unknown", "partial")
+    assert after >= before or ends_doubt
+
+
+def test_a_grant_that_only_a_cached_server_policy_makes_is_in_doubt():
+    grant = shapes.nest("sandbox.filesystem.allowWrite", ["/home"])
+    assert planned(scopes={"server": grant}).verdict == "unknown"
+    assert planned(scopes={"server": grant, "managed": grant}).verdict == "partial"
