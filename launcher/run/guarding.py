@@ -36,6 +36,7 @@ TICK_SECONDS = 0.2
 MOST_PROBES = 20
 HELD = "held"  # in a session's folder, while the hook holds an edit back
 USER_SETTINGS = "settings.json"
+PASSED = (*OURS, "parent")  # the scopes that come on the command line, which no edit changes
 SCOPE_OF_SOURCE = {"project_settings": "project", "local_settings": "local"}
 # The prefix sees for itself that a command is outside the sandbox, whatever else these have changed.
 SEEN_BY_PREFIX = (keys.EXCLUDED, "sandbox.filesystem.disabled", *guard.HOOKS_OFF)
@@ -101,7 +102,7 @@ def _fingerprint(file: str) -> object:
 def _with_layers(plan: Plan, found: list[Layer]) -> Plan:
     """The session as it would be under these files. What we passed in --settings stays as it was."""
     launch = plan.launch
-    fixed = [layer for layer in launch.settings.layers if layer.scope in (*OURS, "parent")]
+    fixed = [layer for layer in launch.settings.layers if layer.scope in PASSED]
     launch = launch._replace(settings=Settings([*fixed, *found], launch.host.claude.version))
     launch = launch._replace(host=helpers.FEATURE.facts(launch.unrouted()))
     return planner.judged(plan._replace(launch=launch, findings=()))
@@ -135,9 +136,7 @@ class Watch:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._inner = plan, plan.innermost
         self._place = OnHost(plan) if plan.innermost is plan else InGuest(plan)
-        self._at_launch = [
-            layer for layer in self._inner.launch.settings.layers if layer.scope not in (*OURS, "parent")
-        ]
+        self._at_launch = [layer for layer in self._inner.launch.settings.layers if layer.scope not in PASSED]
         self._judged = self._at_launch
         self._fingerprints: list[object] = []
         self._held: list[Layer] | None = None  # the files as they were when the hook last held them back

@@ -55,11 +55,15 @@ def obstacle(launch: Launch) -> str:
     return ""
 
 
+def _can_guard(launch: Launch) -> bool:
+    return _covers_bang(launch) and not obstacle(launch)
+
+
 def is_in_force(plan: Plan) -> bool:
     """It is not in a session that the user has started uncontained, where it would refuse every command."""
     inner = plan.innermost
     is_known_open = any(finding.severity == "uncontained" for finding in inner.findings)
-    return plan.configured and _covers_bang(inner.launch) and not obstacle(inner.launch) and not is_known_open
+    return plan.configured and _can_guard(inner.launch) and not is_known_open
 
 
 def _source_of_obstacle(launch: Launch) -> tuple[str, str]:
@@ -95,7 +99,7 @@ def has_failed(launch: Launch) -> Iterator[Finding]:
 
 
 def edits_unheld(launch: Launch) -> Iterator[Finding]:
-    if obstacle(launch) or not _covers_bang(launch):
+    if not _can_guard(launch):
         return
     message = "Hooks are off, so a settings edit cannot be held back from this session; commands are still checked"
     for key in HOOKS_OFF:
@@ -107,7 +111,7 @@ def edits_unheld(launch: Launch) -> Iterator[Finding]:
 
 
 def _configure(launch: Launch) -> Launch:
-    if obstacle(launch) or not _covers_bang(launch):
+    if not _can_guard(launch):
         return launch
 
     def hook(event: str) -> list[files.Table]:
