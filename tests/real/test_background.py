@@ -57,11 +57,16 @@ def test_leaving_ends_the_session_and_returns_to_a_sane_shell(each_build, way):
     world.wait_until_tidy()
 
 
-@pytest.mark.parametrize("how", ["hang-up", "TERM", "KILL"])
-def test_closing_the_terminal_or_killing_the_launcher_ends_it(real, how):
+def busy_session(real):
     screen = real.session(*BACKGROUND)
     screen.type("sleep 100", bang=True)
     screen.until(lambda: real.processes("^sleep 100"))
+    return screen
+
+
+@pytest.mark.parametrize("how", ["hang-up", "TERM", "KILL"])
+def test_closing_the_terminal_or_killing_the_launcher_ends_it(real, how):
+    screen = busy_session(real)
     if how == "hang-up":
         screen.child.ptyproc.fileobj.close()
     else:
@@ -72,9 +77,7 @@ def test_closing_the_terminal_or_killing_the_launcher_ends_it(real, how):
 
 
 def test_a_stray_left_arrow_loses_nothing(real):
-    screen = real.session(*BACKGROUND)
-    screen.type("sleep 100", bang=True)
-    screen.until(lambda: real.processes("^sleep 100"))
+    screen = busy_session(real)
     screen.send(LEFT)
     screen.wait("keep it running")
     screen.raw = b""
@@ -98,9 +101,7 @@ def test_a_stray_left_arrow_loses_nothing(real):
 
 
 def test_closing_the_terminal_at_the_question_ends_it(real):
-    screen = real.session(*BACKGROUND)
-    screen.type("sleep 100", bang=True)
-    screen.until(lambda: real.processes("^sleep 100"))
+    screen = busy_session(real)
     screen.send(LEFT)
     screen.wait("still working(?s:.*)stop it")
     screen.child.ptyproc.fileobj.close()
@@ -111,9 +112,7 @@ def test_closing_the_terminal_at_the_question_ends_it(real):
 
 
 def test_a_working_session_can_be_stopped(real):
-    screen = real.session(*BACKGROUND)
-    screen.type("sleep 100", bang=True)
-    screen.until(lambda: real.processes("^sleep 100"))
+    screen = busy_session(real)
     screen.send(LEFT)
     screen.wait("stop it")
     screen.send("s")
