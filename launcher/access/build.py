@@ -87,7 +87,7 @@ def _protected(launch: Launch) -> Iterator[Entry]:
     host, project = launch.host, launch.host.project
     yield from entries((host.disk.real(f"{host.home}/{path}") for path in locations.DEFAULT_WRITABLE), RUN_BY_HOST)
     config = host.disk.real(host.folders.config)
-    if any(paths.within(config, folder) for folder in grants.writable(launch)):
+    if paths.within_any(config, grants.writable(launch)):
         yield Entry(config, "it holds the profiles and grants")
     added = [each.path for each in grants.of(launch) if each.access == "work" and each.path not in _project(project)]
     for path, row in _run_by_host(project, added):

@@ -130,7 +130,7 @@ class HomeView:
             if not settings.startswith(("#!", "\x7fELF")) and any(map(secrets.is_secret_line, settings.splitlines())):
                 self.withheld.append(path)
                 return
-            if not any(paths.within(real, folder) for folder in self.shown):
+            if not paths.within_any(real, self.shown):
                 self.shown.append(real)
         self._link(path)
 

@@ -1,7 +1,7 @@
 """Path arithmetic that touches no disk, and the folders that are ours."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -55,6 +55,10 @@ def absolute(path: str, home: str, base: str) -> str:
 
 def shorten(path: str, home: str) -> str:
     return "~" + path[len(home) :] if home != "/" and within(path, home) else path
+
+
+def within_any(path: str, folders: Iterable[str]) -> bool:
+    return any(within(path, folder) for folder in folders)
 
 
 def is_glob(path: str) -> bool:

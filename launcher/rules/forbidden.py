@@ -27,7 +27,7 @@ class Given(NamedTuple):
 
 
 def _is_outside(launch: Launch, path: str) -> bool:
-    return not any(paths.within(path, folder) for folder in (launch.host.project.root, *TEMPORARY))
+    return not paths.within_any(path, (launch.host.project.root, *TEMPORARY))
 
 
 def _in_profiles(launch: Launch) -> Iterator[Given]:

@@ -12,7 +12,7 @@ import tempfile
 
 import pytest
 
-from launcher.base import files
+from launcher.base import files, paths
 from launcher.features.helpers import bubblewrap, feature, limits, placeholders, seatbelt, start
 from launcher.model.access import values
 from launcher.model.facts import Disk, Project
@@ -92,7 +92,7 @@ class Case:
         assert f"{self.app}/README" in read & written
 
     def hold_apart(self, read, written):
-        theirs = {path for path in self.paths if limits.within_any(path, values(self.launch.access.writable))}
+        theirs = {path for path in self.paths if paths.within_any(path, values(self.launch.access.writable))}
         assert not (read | written) & theirs and set(self.paths) - theirs <= written
 
 

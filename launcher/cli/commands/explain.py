@@ -78,7 +78,7 @@ def _readable(launch: Launch) -> Iterator[str]:
     hidden = [path for path in values(access.hidden) if not access.can_read(path)]
     shown = [path for path in values(access.shown) if not paths.within(path, launch.host.folders.state)]
     shown = [path for path in shown if not access.can_read(os.path.dirname(path)) and access.can_read(path)]
-    inner = [path for path in hidden if any(paths.within(path, folder) for folder in shown)]
+    inner = [path for path in hidden if paths.within_any(path, shown)]
     yield f"  can     read what lies outside {_outermost(launch, hidden) or 'the known credential stores'}"
     if inside := _outermost(launch, shown):
         yield f"  can     read, in there, {inside}"

@@ -10,7 +10,6 @@ from collections.abc import Iterable
 from typing import Literal
 
 from launcher.base import paths
-from launcher.features.helpers.limits import within_any
 from launcher.model.access import Access, Entries, values
 
 Mode = Literal["hide", "show", "write"]
@@ -102,7 +101,7 @@ def _outer(access: Access, layers: Layers) -> list[str]:
         options += _hide(path) if mode == "hide" else ["--bind" if mode == "write" else "--ro-bind", path, path]
     made: list[str] = []
     for link, target in sorted(dict(access.links).items()):
-        is_free = not within_any(link, made) and not any(paths.within(path, link) for path, _ in layers)
+        is_free = not paths.within_any(link, made) and not any(paths.within(path, link) for path, _ in layers)
         if _mode(layers, link) == "hide" and is_free:
             options += ["--symlink", target, link]
             made.append(link)
@@ -114,7 +113,7 @@ def _private_tmp(folder: str, kept: Iterable[str]) -> list[str]:
     inside = sorted({path for path in kept if path.startswith("/tmp/") and os.path.exists(path)})
     options = ["--bind", folder, "/tmp"]
     for path in inside:
-        if not within_any(os.path.dirname(path), inside):
+        if not paths.within_any(os.path.dirname(path), inside):
             options += ["--bind-try", path, path]
     return options
 
@@ -164,12 +163,12 @@ def enclosed(
 def apart(program: str, hidden: list[str], *, own: str, cwd: str) -> list[str]:
     """The host as it is, with an empty folder for each of `hidden`. `own` stays, and stands in for a hidden /tmp."""
     present = sorted({os.path.realpath(path) for path in hidden if os.path.exists(path)})
-    tops = [path for path in present if path == "/" or not within_any(os.path.dirname(path), present)]
+    tops = [path for path in present if path == "/" or not paths.within_any(os.path.dirname(path), present)]
     options = [program, "--die-with-parent", "--new-session", "--dev-bind", "/", "/"]
     for path in tops:
         options += ["--bind", own, path] if path == "/tmp" else _hide(path)
-    if within_any(own, tops):
+    if paths.within_any(own, tops):
         options += ["--bind", own, own]
-    if within_any(cwd, tops):
+    if paths.within_any(cwd, tops):
         options += ["--dir", cwd]
     return [*options, *_seal(path for path in tops if path != "/tmp"), "--chdir", cwd]

@@ -85,10 +85,6 @@ def moved_to(limits: Limits, cwd: str) -> Limits:
     return limits._replace(editable=editable, unseen_apart=[*limits.unseen_apart, cwd])
 
 
-def within_any(path: str, folders: Iterable[str]) -> bool:
-    return any(paths.within(path, folder) for folder in folders)
-
-
 def inside(path: str, folder: str) -> list[str]:
     """The real path, if it lies in that folder."""
     real = os.path.realpath(path)
@@ -101,7 +97,7 @@ def enclosed_access(limits: Limits, env: Mapping[str, str], scripts: Iterable[st
     shown = [os.path.realpath(path) for path in (*scripts, env.get("CLAUDE_PLUGIN_ROOT", "")) if os.path.isabs(path)]
     beside = (folder for path in shown for folder in inside(os.path.dirname(path), config))
     shown += [folder for folder in beside if not paths.within(folder, f"{config}/plugins")]
-    shown = [path for path in shown if not within_any(path, limits.stores) and not paths.within(config, path)]
+    shown = [path for path in shown if not paths.within_any(path, limits.stores) and not paths.within(config, path)]
     for path in inside(transcript, f"{config}/projects"):
         shown += [path, path.removesuffix(".jsonl")]
     writable = [

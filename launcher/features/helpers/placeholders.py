@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from launcher.base import paths
 from launcher.claude.locations import PROTECTED_IN_GIT, PROTECTED_IN_PROJECT
-from launcher.features.helpers.limits import Limits, within_any
+from launcher.features.helpers.limits import Limits
 from launcher.model.access import values
 
 IN_PROJECT = [row.name for row in PROTECTED_IN_PROJECT if row.from_commands]
@@ -46,13 +46,15 @@ def make(limits: Limits, leaving_out: tuple[str, ...] = ()) -> None:
     """`.claude` takes no new entry, so none of its own needs one."""
     closed = [f"{top}/.claude" for top in limits.projects]
     wanted = [path for path in values(limits.access.protected) if not paths.is_glob(os.path.basename(path))]
-    wanted = [path for path in wanted if (top := os.path.dirname(path)) not in closed and not within_any(top, wanted)]
+    wanted = [
+        path for path in wanted if (top := os.path.dirname(path)) not in closed and not paths.within_any(top, wanted)
+    ]
     # In the home folder, a folder named `.bashrc` would break the user's shell.
     wanted = [path for path in wanted if os.path.dirname(path) != limits.home or os.path.basename(path) in CONTENT]
     wanted += [f"{tree}/{name}" for tree in _worktrees(limits) for name in (".claude", ".mcp.json")]
     writable = values(limits.access.writable)
     for path in (*closed, *wanted):
-        if os.path.lexists(path) or not within_any(path, writable) or os.path.basename(path) in leaving_out:
+        if os.path.lexists(path) or not paths.within_any(path, writable) or os.path.basename(path) in leaving_out:
             continue
         is_pattern = paths.is_glob(path) and not os.path.isdir(os.path.dirname(path))
         if not is_pattern and os.path.realpath(path) == path:

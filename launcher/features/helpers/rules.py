@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from launcher.base import paths
 from launcher.base.names import PROMISES
 from launcher.claude import keys, variables
-from launcher.features.helpers import failures, limits, placement, shell
+from launcher.features.helpers import failures, placement, shell
 from launcher.model import grants
 from launcher.model.findings import Finding
 from launcher.model.helper import Helper
@@ -58,7 +58,7 @@ def _loads_from_project(launch: Launch, value: str) -> bool:
     host = launch.host
     parts = shell.filled_in(value, {**host.env, variables.PROJECT_DIR: host.project.cwd}).replace(" ", ":").split(":")
     places = (paths.absolute(part, host.home, host.project.cwd) for part in parts if "/" in part or part == ".")
-    return any(limits.within_any(host.disk.real(place), grants.writable(launch)) for place in places)
+    return any(paths.within_any(host.disk.real(place), grants.writable(launch)) for place in places)
 
 
 def preloaded(launch: Launch) -> Iterator[Finding]:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 
 from launcher.base import paths
-from launcher.features.helpers.limits import within_any
 from launcher.features.helpers.placeholders import IN_GIT, IN_PROJECT
 from launcher.model.access import Access, values
 
@@ -65,7 +64,7 @@ class _Profile:
 
     def pin(self, closed: Iterable[str], writable: list[str]) -> None:
         """A folder that holds a closed path could otherwise be renamed, and take the path out of its rule."""
-        above = {folder for path in closed for folder in paths.lineage(path)[1:] if within_any(folder, writable)}
+        above = {folder for path in closed for folder in paths.lineage(path)[1:] if paths.within_any(folder, writable)}
         for folder in sorted(above):
             self.add("deny file-write-unlink", "literal", folder)
 

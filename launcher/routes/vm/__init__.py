@@ -32,7 +32,7 @@ class GuestDisk(Disk):
         self._hosts, self._shares = hosts, [mount.path for mount in described.shares]
 
     def _is_shared(self, path: str) -> bool:
-        return any(paths.within(path, share) for share in self._shares)
+        return paths.within_any(path, self._shares)
 
     def real(self, path: str) -> str:
         return self._hosts.real(path) if self._is_shared(path) else path
