@@ -83,9 +83,14 @@ def private_folder(path: str) -> None:
             os.mkdir(path, 0o700)
 
 
-def write(path: str, content: str | bytes, mode: int = 0o600, owner: tuple[int, int] | None = None) -> None:
-    """Replace a file in one step, so that a kill or a full disk leaves the old content."""
+def write(path: str, content: str | bytes, mode: int = 0o600) -> None:
+    """Make its folder if need be. That of a running session may just have been tidied away, and takes `replace`."""
     private_folder(os.path.dirname(path))
+    replace(path, content, mode)
+
+
+def replace(path: str, content: str | bytes, mode: int = 0o600, owner: tuple[int, int] | None = None) -> None:
+    """Put a file in place in one step, so that a kill or a full disk leaves the old content."""
     draft = f"{path}.{os.urandom(4).hex()}.tmp"
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
@@ -104,11 +109,15 @@ def rewrite(path: str, content: str | bytes) -> None:
     """Replace a file that is someone else's, keeping its links, mode and owner."""
     target = os.path.realpath(path)
     info = os.stat(target)
-    write(target, content, stat.S_IMODE(info.st_mode), (info.st_uid, info.st_gid) if os.geteuid() == 0 else None)
+    replace(target, content, stat.S_IMODE(info.st_mode), (info.st_uid, info.st_gid) if os.geteuid() == 0 else None)
+
+
+def state_text(state: Table) -> str:
+    return json.dumps({"format": STATE_FORMAT, **state})
 
 
 def save_state(path: str, state: Table) -> None:
-    write(path, json.dumps({"format": STATE_FORMAT, **state}))
+    write(path, state_text(state))
 
 
 def load_state(path: str, /, **fields: type) -> Table | None:

@@ -7,6 +7,7 @@ is hidden from commands. The relay follows the file, and the helpers' wrapper re
 import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 
 from launcher.base import files, shapes
 from launcher.base.files import Table
@@ -52,7 +53,8 @@ def granted(folder: str) -> Iterator[tuple[str, str | int]]:
 
 def write(folder: str, helpers: Table, ports: Table, new_gaps: list[Finding]) -> None:
     every = [*gaps(folder), *new_gaps]
-    files.write(os.path.join(folder, FILE), json.dumps({"helpers": helpers, "ports": ports, "gaps": every}))
+    with suppress(FileNotFoundError):  # the session has just ended
+        files.replace(os.path.join(folder, FILE), json.dumps({"helpers": helpers, "ports": ports, "gaps": every}))
 
 
 def _files(plan: Plan) -> dict[str, str]:
@@ -65,7 +67,7 @@ def _files(plan: Plan) -> dict[str, str]:
     profile = launch.config.profile
     kept = {"args": launch.user_args.words, "env": env, "helpers": profile.helpers, "ports": profile.ports}
     hidden = [name for name in environment.hidden(launch) if name not in environment.model_keys(launch)]
-    return {LAUNCH: json.dumps({"format": files.STATE_FORMAT, **kept, "hidden": hidden})}
+    return {LAUNCH: files.state_text({**kept, "hidden": hidden})}
 
 
 FEATURE = Feature(files=_files)

@@ -141,7 +141,9 @@ def note_conversation(folder: str) -> None:
         known = conversations_of(folder) if is_ours else []
         if is_ours and conversations.is_id(each.conversation) and known[-1:] != [each.conversation]:
             with suppress(OSError):
-                files.save_state(os.path.join(folder, CONVERSATIONS), {"ids": [*known, each.conversation]})
+                files.replace(
+                    os.path.join(folder, CONVERSATIONS), files.state_text({"ids": [*known, each.conversation]})
+                )
 
 
 def transcripts_of(record: Record, began: float) -> list[str]:

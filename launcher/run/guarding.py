@@ -61,8 +61,7 @@ class OnHost:
         return {name: files.peek(f"{self._folder}/{name}") for name in names}
 
     def put(self, name: str, text: str) -> None:
-        if os.path.isdir(self._folder):
-            files.write(os.path.join(self._folder, name), text, 0o700)
+        files.replace(os.path.join(self._folder, name), text, 0o700)
 
 
 class InGuest(OnHost):

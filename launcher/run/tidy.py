@@ -14,17 +14,24 @@ from launcher.state import session_records
 from launcher.state.session_records import Record
 
 GRACE_SECONDS = 7 * 86400  # a folder with a damaged record may still serve a session
+REMOVAL_TRIES = 10
 
 
 def remove_folder(folder: str) -> None:
-    """The record goes last, so that a kill half-way leaves the next launch something to go by."""
-    with suppress(OSError):
-        for name in sorted(files.names(folder), key=lambda name: name == session_records.RECORD):
-            if os.path.isdir(path := os.path.join(folder, name)):
-                rmtree(path)
-            else:
-                os.unlink(path)
-        os.rmdir(folder)
+    """The record goes last, so that a kill half-way leaves the next launch something to go by.
+
+    The session's own threads and helpers may add or rename a file until the folder is gone, so one try is not enough.
+    """
+    for _ in range(REMOVAL_TRIES):
+        with suppress(OSError):
+            for name in sorted(files.names(folder), key=lambda name: name == session_records.RECORD):
+                if os.path.isdir(path := os.path.join(folder, name)):
+                    rmtree(path)
+                else:
+                    os.unlink(path)
+            os.rmdir(folder)
+        if not os.path.lexists(folder):
+            return
 
 
 def _jobs(record: Record) -> list[jobs.Job]:

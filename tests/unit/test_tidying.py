@@ -2,11 +2,15 @@
 
 import os
 import subprocess
+from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
+from launcher.features import live
+from launcher.features.ports import status
 from launcher.host import project
-from launcher.run import placeholder_files
+from launcher.run import guarding, placeholder_files, tidy
 from launcher.state.session_records import Record
 
 
@@ -17,6 +21,10 @@ def git(folder, *args):
 def record(folder, **fields):
     blank = dict.fromkeys(Record._fields[: -len(Record._field_defaults)], "")
     return Record(**{**blank, "folder": str(folder), "pid": 2**30, "birth": "1", "claims": [], **fields})
+
+
+def plan_in(folder):
+    return SimpleNamespace(launch=SimpleNamespace(host=SimpleNamespace(session=folder)))
 
 
 @pytest.mark.parametrize("hashes", ["sha1", "sha256"])
@@ -80,3 +88,35 @@ def test_a_session_under_another_host_name_has_ended_only_once_its_watcher_has(t
     assert elsewhere.running
     os.close(held)
     assert not elsewhere.running
+
+
+def test_a_folder_goes_even_if_a_file_arrives_while_it_is_removed(tmp_path, monkeypatch):
+    session = record(tmp_path / "session")
+    session.save()
+    late, rmdir = ["ports.json", "notices"], os.rmdir
+
+    def after_a_late_write(folder):
+        if late:
+            (tmp_path / "session" / late.pop()).touch()
+        rmdir(folder)
+
+    monkeypatch.setattr(os, "rmdir", after_a_late_write)
+    tidy.remove_folder(session.folder)
+    assert not late and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda folder: status.save(folder, status.Status([], [], [], can_change=True)),
+        lambda folder: live.write(folder, {}, {}, []),
+        lambda folder: guarding.OnHost(plan_in(folder)).put("answer.1", ""),
+    ],
+    ids=["the relay", "sbx allow", "the guard"],
+)
+def test_a_late_write_does_not_bring_a_sessions_folder_back(tmp_path, write):
+    write(str(tmp_path))
+    assert len(list(tmp_path.iterdir())) == 1
+    with suppress(FileNotFoundError):
+        write(str(tmp_path / "gone"))
+    assert not (tmp_path / "gone").exists()

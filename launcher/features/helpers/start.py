@@ -88,12 +88,19 @@ def with_nested(session: Limits, access: Access) -> Access:
     return access._replace(protected=(*access.protected, *entries(closed, "the host runs or obeys it")))
 
 
+def _make_temps(session: Limits) -> None:
+    """Not with their parent: if the session's folder is gone, so is the session."""
+    for folder in (session.enclosed_temp, session.apart_temp):
+        with suppress(FileExistsError):
+            os.mkdir(folder, 0o700)
+
+
 def _enclosed(session: Limits, helper: Helper, own: list[str], transcript: str) -> Sandbox:
     env = limits.enclosed_variables(session, os.environ)
     access = limits.enclosed_access(session, env, helper.needs.scripts, transcript)
     access = access._replace(shown=(*access.shown, *entries(own, limits.OWN)))
     online = choice.listed_in(helper, session.lists) == "online"
-    os.makedirs(session.enclosed_temp, exist_ok=True)
+    _make_temps(session)
     for script in limits.inside(env.get("CLAUDE_ENV_FILE", ""), f"{session.config_dir}/session-env"):
         os.close(os.open(script, os.O_WRONLY | os.O_CREAT, 0o600))
     is_mac = session.sandbox == seatbelt.PROGRAM
@@ -112,7 +119,8 @@ def _enclosed(session: Limits, helper: Helper, own: list[str], transcript: str) 
 def _apart(session: Limits) -> Sandbox:
     env, own = limits.apart_variables(session, os.environ), session.apart_temp
     # A folder that commands get later has to be there now, to be hidden.
-    for folder in (own, session.enclosed_temp, session.temp, *(path for path in env.values() if path.startswith(own))):
+    _make_temps(session)
+    for folder in (session.temp, *(path for path in env.values() if path.startswith(own))):
         os.makedirs(folder, 0o700, exist_ok=True)
     if session.sandbox != seatbelt.PROGRAM:
         return Sandbox(bubblewrap.apart(session.sandbox, session.unseen_apart, own=own, cwd=os.getcwd()), env)

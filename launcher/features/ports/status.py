@@ -35,10 +35,9 @@ def load(folder: str) -> Status:
 
 
 def save(folder: str, status: Status) -> None:
-    """In the session's process. A folder that has been tidied away is not made again."""
+    """In the session's process."""
     writer = {"pid": os.getpid(), "birth": process.birth(os.getpid())}
-    if os.path.isdir(folder):
-        files.save_state(os.path.join(folder, FILE), status._asdict() | writer)
+    files.replace(os.path.join(folder, FILE), files.state_text(status._asdict() | writer))
 
 
 def exports(reach: list[int]) -> list[str]:

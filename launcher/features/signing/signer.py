@@ -122,9 +122,9 @@ class Signer:
         options = ["-f", os.path.join(self._host.project.root, self._expanded(key))]
         try:
             if key.startswith(AS_TEXT):
-                files.write(public, key.removeprefix("key::"))
+                files.replace(public, key.removeprefix("key::"))
                 options = ["-f", public, "-U"]
-            files.write(data, payload)
+            files.replace(data, payload)
             self._run([program, "-Y", "sign", "-n", "git", *options, data])
             return files.peek(data + ".sig")
         finally:
