@@ -31,6 +31,13 @@ OUTCOMES = ("killed", "survived", "improves a verdict or widens a sandbox")
 MUTATED = ("access", "render", "check", "rules", "routes")
 FOLDERS = tuple(str(CHECKOUT / "launcher" / name) for name in MUTATED)
 ROWS_TRIED = 90  # of those that run a line, for one that nearly all do
+TABLES = (
+    (sandboxes.check, sandboxes.SANDBOXES),
+    (sandboxes.check_written, sandboxes.WRITTEN),
+    (sandboxes.check_guest, sandboxes.GUESTS),
+    (spoiling.check, spoiling.CASES),
+    (verdicts.check, verdicts.ROWS),
+)
 
 
 def lines_run(action):
@@ -49,9 +56,9 @@ def lines_run(action):
 
 
 def standing(set_up):
-    """The rank of its verdict, and what a command can read and write."""
-    plan = sandboxes.plan_for(set_up)
-    reach = sandboxes.reach(plan, [*facts.USUAL, *sandboxes.FILES]) if plan.configured else []
+    """The rank of its verdict, and what a command and an enclosed helper can read and write."""
+    plan, places = sandboxes.plan_for(set_up), [*facts.USUAL, *sandboxes.FILES]
+    reach = [*sandboxes.reach(plan, places), *sandboxes.granted(plan, places)] if plan.configured else []
     return VERDICTS.index(plan.verdict), [can for pair in reach for can in pair]
 
 
@@ -112,8 +119,7 @@ def is_wording(mutation):
 
 
 def main(wanted):
-    tables = ((sandboxes.check, sandboxes.SANDBOXES), (spoiling.check, spoiling.CASES), (verdicts.check, verdicts.ROWS))
-    checks = [partial(check, row) for check, table in tables for row in table]
+    checks = [partial(check, row) for check, table in TABLES for row in table]
     rows = [(check, lines_run(check)[1]) for check in checks]
     set_ups = [(each, *lines_run(lambda each=each: standing(each))) for each in pairs()]
     counts = Counter()

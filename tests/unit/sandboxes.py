@@ -7,7 +7,7 @@ from typing import NamedTuple
 from launcher.base import paths, shapes
 from launcher.model.facts import Project
 from tests.harness.facts import HOME, PROJECT
-from tests.unit.verdicts import plan_of
+from tests.unit.verdicts import FS, NET, guest, on, plan_of
 
 LIVED_IN = """.aws/credentials .unlisted .config/mytool/rc .config/git/ignore .cargo/credentials.toml .npm/_logs/log
 .claude/projects/talk .local/state/sbx-claude/use.json notes/todo private/diary Library/Keychains/login""".split()
@@ -58,6 +58,29 @@ SANDBOXES = [
 ]  # fmt: skip
 
 
+# What people wrote themselves is in `Access` too: the key, its entry, and the field and value that it becomes.
+WRITTEN = [
+    (FS + "allowWrite", "~/notes", "writable", f"{HOME}/notes"),
+    (FS + "denyWrite", "./vendor", "protected", f"{PROJECT}/vendor"),
+    (FS + "denyRead", "~/private", "hidden", f"{HOME}/private"),
+    (FS + "allowRead", "~/.unlisted", "shown", f"{HOME}/.unlisted"),
+    (NET + "allowedDomains", "example.com", "domains", "example.com"),
+    ("sandbox.credentials.envVars", {"name": "PLAIN", "mode": "deny"}, "hidden_variables", "PLAIN"),
+    ("permissions.additionalDirectories", "/opt/x", "writable", "/opt/x"),
+    ("permissions.deny", "Edit(/vendor/**)", "protected", f"{PROJECT}/vendor"),
+    ("permissions.deny", "Edit(dist)", "protected", f"{PROJECT}/dist"),
+    ("permissions.deny", "Edit(~/notes/todo)", "protected", f"{HOME}/notes/todo"),
+    ("permissions.deny", "Read(~/private/**)", "hidden", f"{HOME}/private"),
+]
+# A guest's set-up, the folders that it shares with whether each is writable, and some of what is read-only in them.
+GUESTS = [
+    (guest(), {PROJECT: True}, f"{GIT}/config {GIT}/hooks {PROJECT}/.claude"),
+    (guest(files=[f"{PROJECT}/.envrc", f"{PROJECT}/src/.mcp.json"], project=SUBFOLDER), {PROJECT: True}, f"{PROJECT}/.envrc {PROJECT}/src/.mcp.json"),
+    (guest(profile='vm.mounts = ["~/notes", "/opt:rw"]'), {PROJECT: True, f"{HOME}/notes": False, "/opt": True}, f"{GIT}/config"),
+    (guest(files=[f"{HOME}/tree/.git", f"{GIT}/worktrees/tree/commondir"], project=WORKTREE), {f"{HOME}/tree": True, GIT: True}, f"{GIT}/config {HOME}/tree/.git {GIT}/worktrees/tree/commondir"),
+]  # fmt: skip
+
+
 def listed(plan, key):
     entries = shapes.lookup(json.loads(plan.settings_text), f"sandbox.filesystem.{key}") or ()
     return [plan.launch.host.disk.real(paths.absolute(entry, HOME, "/")) for entry in entries]
@@ -80,6 +103,12 @@ def reach(plan, places):
     ]
 
 
+def granted(plan, places):
+    """The same by `Access`, which is what an enclosed helper and a guest get."""
+    access = plan.launch.access
+    return [(access.can_read(path), access.can_write(path)) for path in (paths.expand(each, HOME) for each in places)]
+
+
 def plan_for(set_up):
     return plan_of({**set_up, "files": [*FILES, *set_up.get("files", ())]})
 
@@ -92,10 +121,25 @@ def check(row):
         (row.read_only, (True, False)),
         (row.hidden, (False, False)),
     ):
-        assert dict(zip(places.split(), reach(plan, places.split()), strict=True)) == dict.fromkeys(
-            places.split(), expected
-        )
+        for place in places.split():
+            assert reach(plan, [place]) == granted(plan, [place]) == [expected], place
     denied = plan.settings["permissions"]["deny"]
     assert {f"Read(/{HOME}/.ssh)", f"Edit(/{HOME}/.config/sbx-claude)", "Edit(//nonexistent)"} <= set(denied)
     assert f"Read(/{HOME}/.claude/projects)" not in denied
     assert {"name": "ANTHROPIC_API_KEY", "mode": "deny"} in plan.settings["sandbox"]["credentials"]["envVars"]
+
+
+def check_written(row):
+    key, entry, field, value = row
+    access = plan_for(on("user", key, [entry])).launch.access
+    theirs = [each.value for each in getattr(access, field) if "user.json" in each.why and not each.is_ours]
+    assert theirs == [value]
+    assert field == "writable" or not any("user.json" in each.why for each in access.writable)
+
+
+def check_guest(row):
+    set_up, shares, read_only = row
+    plan = plan_for(set_up)
+    assert (plan.verdict, dict(plan.start.guest.shares)) == ("contained", shares)
+    assert set(read_only.split()) <= set(plan.start.guest.protected)
+    assert granted(plan, ["~/private/diary", f"{GIT}/config"]) == [(False, False), (True, False)]

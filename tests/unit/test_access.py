@@ -65,6 +65,16 @@ def test_a_contained_sandbox_opens_what_its_row_says(row):
     sandboxes.check(row)
 
 
+@pytest.mark.parametrize("row", sandboxes.WRITTEN)
+def test_access_holds_what_people_wrote(row):
+    sandboxes.check_written(row)
+
+
+@pytest.mark.parametrize("row", sandboxes.GUESTS)
+def test_a_guest_shares_what_its_row_says(row):
+    sandboxes.check_guest(row)
+
+
 @SEEDED
 @given(set_ups())
 def test_the_settings_grant_no_more_than_access(set_up):
