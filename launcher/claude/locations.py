@@ -31,6 +31,7 @@ _STORES = {
     "npm": """.npmrc .yarnrc .yarnrc.yml .bunfig.toml .config/pnpm/rc .config/pnpm/auth.ini .config/pnpm/config.yaml
         Library/Preferences/pnpm/rc Library/Preferences/pnpm/auth.ini Library/Preferences/pnpm/config.yaml""",
     "pypi": """.pypirc .config/pypoetry/auth.toml Library/Application+Support/pypoetry/auth.toml
+        .config/pdm/config.toml Library/Application+Support/pdm/config.toml
         .local/share/uv/credentials .rattler/credentials.json .mamba/auth""",
     "git": ".git-credentials .config/git/credentials",
     "cargo": ".cargo/credentials.toml .cargo/credentials",
@@ -78,7 +79,8 @@ MOVES = dict(
     PNPM_HOME=.local/share/pnpm PLAYWRIGHT_BROWSERS_PATH=.cache/ms-playwright JAVA_HOME=.jdks
     UV_PYTHON_INSTALL_DIR=.local/share/uv/python UV_TOOL_DIR=.local/share/uv/tools MAMBA_ROOT_PREFIX=micromamba
     CONDA_PREFIX=.conda/envs VIRTUAL_ENV=.virtualenvs GIT_CONFIG_GLOBAL=.gitconfig PNPM_CONFIG_HOME=.config/pnpm
-    POETRY_CONFIG_DIR=.config/pypoetry BUNDLE_USER_CONFIG=.bundle/config MISE_CONFIG_DIR=.config/mise""".split()
+    POETRY_CONFIG_DIR=.config/pypoetry BUNDLE_USER_CONFIG=.bundle/config MISE_CONFIG_DIR=.config/mise
+    PDM_CONFIG_FILE=.config/pdm/config.toml HATCH_DATA_DIR=.local/share/hatch""".split()
 )
 # Folders of settings: wherever a variable puts one, it is hidden like a dot entry.
 SETTINGS_FOLDERS = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "CLAUDE_CONFIG_DIR", "ZDOTDIR")

@@ -142,11 +142,11 @@ def from_npm(package, version, programs):
     return f"{tools.npm_package(package, version)}/node_modules/{programs.replace('PACKAGE', package)}"
 
 
-def from_pypi(name):
+def from_pypi(name, *pins):
     with tools.once(f"python-{name}") as folder:
         if folder:
             tools.uv("venv", "--python", "/usr/bin/python3", folder / "venv")
-            tools.uv("pip", "install", "--python", folder / "venv/bin/python", "--link-mode=copy", name)
+            tools.uv("pip", "install", "--python", folder / "venv/bin/python", "--link-mode=copy", name, *pins)
     return f"{tools.CACHE}/python-{name}/venv/bin"
 
 
@@ -241,6 +241,20 @@ def poetry(world):
     project = f"""[tool.poetry]\npackage-mode = false\ndependencies = {{python = "^3.8", own = "1"}}
         source = [{{name = "own", url = "{URL}/simple"}}]"""
     return f"echo '{project}' >pyproject.toml; {from_pypi('poetry')}/poetry install; ls .venv/lib/*/*/own.py"
+
+
+def pdm(world):
+    publish_to_index(world)
+    project = '[project]\nrequires-python = ">=3.8"\ndependencies = ["own"]\n[tool.pdm]\ndistribution = false'
+    folder = from_pypi("pdm", "pdm==2.29.4", "hishel==1.4.0")  # it allows hishel 2, and breaks on it
+    return f"echo '{project}' >pyproject.toml; {folder}/pdm install; ls .venv/lib/*/*/own.py"
+
+
+def hatch(world):
+    """It takes its registry from uv's settings."""
+    publish_to_index(world)
+    project = '[envs.default]\nskip-install = true\ninstaller = "uv"\ndependencies = ["own"]'
+    return f"{on_path(world, from_pypi('hatch', 'hatch==1.18.2'))}; echo '{project}' >hatch.toml; hatch run python -c 'import own'"
 
 
 def go(world):

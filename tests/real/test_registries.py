@@ -53,6 +53,8 @@ GRADLE = {
     ".gradle/init.d/own.gradle": """allprojects { repositories { maven {
         url = ownUrl; allowInsecureProtocol = true; metadataSources { artifact() } } } }""",
 }
+PDM = f'check_update = false\n[pypi]\nverify_ssl = false\nurl = "{URL}/simple"\nusername = "me"\npassword = "canary"\n'
+HATCH = '[dirs.env]\nvirtual = ".hatch"\n[publish.index]\nauth = "canary"\n'
 MAC = "Library/Application Support"
 READ_NPMRC = [own.npm, own.pnpm_10, own.pnpm_12, own.yarn_1, own.bun]
 
@@ -98,6 +100,10 @@ HOMES = {
         Place([own.pnpm_12], {".config/pnpm/config.yaml": PNPM_REGISTRIES}),
         Place([own.yarn_1], {".yarn/config": f'--registry "{URL}/npm/"\n'}),
     ],
+    "pdm-hatch": [
+        Place([own.pdm], {".config/pdm/config.toml": PDM}),
+        Place([own.hatch], {".config/hatch/config.toml": HATCH, ".config/uv/uv.toml": UV}),
+    ],
     "pnpm-login": [Place([own.pnpm_12], {".config/pnpm/config.yaml": PNPM_AUTH})],
     "pnpm-auth-file": [
         Place([own.pnpm_12], {".config/pnpm/config.yaml": f"npmrcAuthFile: {HOME}/.work/npmrc\n", ".work/npmrc": NPMRC})
@@ -114,6 +120,7 @@ HOMES = {
         moved([own.npm], "NPM_CONFIG_USERCONFIG", "npmrc", NPMRC),
         moved([own.pip], "PIP_CONFIG_FILE", "pip.conf", PIP),
         moved([own.uv_pip], "UV_CONFIG_FILE", "uv.toml", UV),
+        moved([own.pdm], "PDM_CONFIG_FILE", "pdm.toml", PDM),
         moved([own.go], "GOENV", "go", GO),
         moved([own.cargo], "CARGO_HOME", "cargo", CARGO, "/config.toml"),
         moved([own.gem], "GEMRC", "gemrc", GEM),
@@ -150,6 +157,7 @@ HOMES = {
         Place([own.pnpm_10], {"Library/Preferences/pnpm/rc": NPMRC}),
         Place([own.pnpm_12], {"Library/Preferences/pnpm/auth.ini": NPMRC}),
         Place([own.pip], {f"{MAC}/pip/pip.conf": PIP}),
+        Place([own.pdm], {f"{MAC}/pdm/config.toml": PDM}),
         Place([own.go], {f"{MAC}/go/env": GO}),
     ],
 }  # fmt: skip
@@ -233,6 +241,13 @@ def test_the_grant_opens_the_registries_of_yarn_and_pnpm(real, yarn):
     real.write("~/.yarnrc.yml", "npmScopes:\n  team:\n    npmRegistryServer: https://yarn.example.com\n")
     said = real.launch("sbx", "allow", "registries").stdout
     assert "pnpm uses pnpm.example.com\n" in said and re.search(r"yarn uses .*yarn\.example\.com", said)
+
+
+def test_hatch_needs_no_settings_and_uses_the_hosts_environment(real, registry):
+    real.write("~/.config/uv/uv.toml", UV)
+    job = own.hatch(real)
+    real.sh(f"{job}; rm -r ~/.config/hatch")
+    assert real.session().bang(f"{job} 2>/dev/null && echo ran") == "ran\n"  # no host is allowed
 
 
 def test_with_linked_dotfiles_and_zsh(real, registry):

@@ -169,8 +169,10 @@ def test_a_file_that_commands_can_read_has_no_copy():
         (".npmrc", "registry=" + "'" * 200),
         (".gradle/init.d/mirror.gradle", "allprojects { repositories { maven { password 'SECRET' } } }"),
         (".gradle/init.gradle.kts", "settingsEvaluated { pluginManagement.repositories.clear() }"),
+        (".Rprofile", 'options(repos = "https://u:SECRET@a/")'),
+        (".hex/hex.config", '{api_key,<<"SECRET">>}.\n{mirror_url,<<"https://a/">>}.'),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_file_that_cannot_be_copied_is_named(name, text):
     plan = with_files({name: text})

@@ -13,7 +13,7 @@ done
 
 chmod +x "$draft/git.sh" "$draft/wrapper.sh"
 command -v git >/dev/null && ln -s git.sh "$draft/git"
-for tool in go cargo mvn pnpm sccache; do
+for tool in go cargo hatch mvn pnpm sccache; do
     command -v $tool >/dev/null && ln -s wrapper.sh "$draft/$tool"
 done
 

@@ -140,6 +140,21 @@ ROWS = (
     ),
     Row("pypoetry/auth.toml", _poetry("auth.toml"), filters.nothing, "", _USE_POETRY),
     Row(
+        "pdm.toml",
+        (f"$PDM_CONFIG_FILE | {_MAC}/pdm/config.toml | {_in_config('pdm/config.toml')}",),
+        filters.toml,
+        """url type verify_ssl ca_certs json_api ignore_stored_index include_packages exclude_packages exclude-newer update
+        save format use_uv use_venv in_project backend with_pip prompt build_isolation request_timeout check_update""",
+        'export PDM_CONFIG_FILE="$_copies/pdm.toml"',
+    ),
+    Row(
+        "hatch.toml",
+        (f"$HATCH_CONFIG | {_MAC}/hatch/config.toml | {_in_config('hatch/config.toml')}",),
+        filters.toml,
+        "shell virtual python name email",
+        'export HATCH_CONFIG="$_copies/hatch.toml"',
+    ),
+    Row(
         "conda/*.yml",
         (
             *map(_in_config, ("conda/.condarc", "conda/condarc", "conda/condarc.d/*.y*ml")),
@@ -228,8 +243,16 @@ ROWS = (
         is_linked=False,
     ),
 )
-# These are programs, from which no filter can take the secrets.
-GRADLE_SCRIPTS = tuple(f"$GRADLE_USER_HOME/{name} | ~/.gradle/{name}" for name in ("init.gradle*", "init.d/*.gradle*"))
+# These can name a registry too, but have no filter: most are programs.
+UNFILTERED = (
+    *(f"$GRADLE_USER_HOME/{name} | ~/.gradle/{name}" for name in ("init.gradle*", "init.d/*.gradle*")),
+    "~/.sbt/repositories",
+    "$LEIN_HOME/profiles.clj | ~/.lein/profiles.clj",
+    "$CLJ_CONFIG/deps.edn | ~/.clojure/deps.edn",
+    "$R_PROFILE_USER | ~/.Rprofile",
+    "$HEX_HOME/hex.config | ~/.hex/hex.config",
+    "$TF_CLI_CONFIG_FILE | ~/.terraformrc",
+)
 
 
 class Copy(NamedTuple):
@@ -331,10 +354,10 @@ def not_copied(launch: Launch) -> Iterator[Finding]:
         if copy.text is None
         for path in copy.originals
     }
-    for path in () if launch.host.is_guest else _files(launch, GRADLE_SCRIPTS):
-        if re.search(r"(?i)repositor", _text(launch, path)):
+    for path in () if launch.host.is_guest else _files(launch, UNFILTERED):
+        if re.search(r"(?i)repos|mirror", _text(launch, path)):
             # Gradle has to list the folder too.
-            lost[os.path.dirname(path) if "/init.d/" in path else path] = "is Gradle code, which may hold a secret"
+            lost[os.path.dirname(path) if "/init.d/" in path else path] = "may hold a secret and has no copy"
     for path, why in lost.items():
         if is_hidden(launch, path):
             message = f"{launch.short(path)} {why}, so commands go without the registries that it names"

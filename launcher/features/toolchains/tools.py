@@ -9,7 +9,9 @@ _TOOLS = {
     "pyenv, uv, pipx, Poetry": """.pyenv .python-version .local/share/uv/python .local/share/uv/tools .config/uv/uv.toml
         .config/uv/.python-version Library/Application+Support/pipx Library/Application+Support/pypoetry/venv
         .local/pipx .local/share/pipx .local/lib Library/Python .virtualenvs .local/share/virtualenvs
-        .local/share/pypoetry .cache/pypoetry/virtualenvs Library/Caches/pypoetry/virtualenvs .local/share/hatch/env""",
+        .local/share/pypoetry .cache/pypoetry/virtualenvs Library/Caches/pypoetry/virtualenvs""",
+    "PDM, Hatch": """.local/share/pdm Library/Application+Support/pdm/python Library/Application+Support/pdm/venvs
+        .local/share/hatch/env Library/Application+Support/hatch/env""",
     "conda, pixi": """.conda/envs .conda/pkgs .conda/environments.txt miniconda3 miniforge3 anaconda3
         micromamba .local/share/mamba .pixi/bin .pixi/envs""",
     "Rust": """.rustup .cargo/bin .cargo/registry .cargo/git .cargo/env .cargo/config .cargo/config.toml

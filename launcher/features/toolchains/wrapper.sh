@@ -72,6 +72,22 @@ for_cargo() {
     case $settings:$PWD/ in "$own"/*:"${own%/.cargo}"/*) ;; *) cp "$settings" "$CARGO_HOME/config.toml" ;; esac
 }
 
+# Hatch stops if it can neither find nor make its settings, and it writes notes beside its environments.
+for_hatch() {
+    on_mac="$HOME/Library/Application Support/hatch"
+    if [ ! -e "${XDG_CONFIG_HOME:-$HOME/.config}/hatch/config.toml" ] && [ ! -e "$on_mac/config.toml" ]; then
+        touch "$here/no-settings.toml"
+        export HATCH_CONFIG="${HATCH_CONFIG:-$here/no-settings.toml}"
+    fi
+    own=${HATCH_DATA_DIR:-${XDG_DATA_HOME:-$HOME/.local/share}/hatch}
+    [ ! -w "$own/env" ] || return
+    export HATCH_DATA_DIR="$private/hatch"
+    first_use || return
+    for folder in "$own"/env/virtual/*/* "$on_mac"/env/virtual/*/*; do
+        lend_entries "$folder" "$HATCH_DATA_DIR/env/virtual/${folder#*/env/virtual/}"
+    done
+}
+
 for_mvn() {
     [ ! -w "$HOME/.m2/repository" ] && first_use || return
     lend_files "$HOME/.m2/repository" "$private/maven"
