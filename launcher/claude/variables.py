@@ -7,6 +7,7 @@ ENV_FILE = "CLAUDE_ENV_FILE"  # a script that runs inside the sandbox before eac
 WRAPPER = "CLAUDE_CODE_PROCESS_WRAPPER"
 COWORK = "CLAUDE_CODE_USE_COWORK_PLUGINS"  # the user's settings are then cowork_settings.json
 PREFIX = "CLAUDE_CODE_SHELL_PREFIX"  # a program that is handed each command, hook, MCP server and status line
+ENTRYPOINT = "CLAUDE_CODE_ENTRYPOINT"  # what started it: a terminal, an editor, the SDK or the desktop app
 # Undocumented. While it has a value that Claude Code gives no meaning, strict settings cover `!` in an ordinary session.
 SESSION_KIND = "CLAUDE_CODE_SESSION_KIND"
 MEANINGFUL_KINDS = ("bg", "daemon", "daemon-worker")

@@ -10,8 +10,10 @@ import psutil
 from launcher.base import files, process
 from launcher.claude import arguments, variables, versions
 from launcher.engines import ending
+from launcher.features.guard import machine
 from launcher.host import binary, jobs
 from launcher.model import guest
+from launcher.model.facts import Host
 from launcher.model.findings import Finding
 from launcher.model.launch import GUARDED, Launch
 from launcher.rules import prompts
@@ -20,6 +22,12 @@ from launcher.state import session_records
 from launcher.state.session_records import Record
 
 HELPERS = ("--bg-", "bg-", "--daemon-", "--preload", "--claude-in-chrome", "--chrome-native")
+HELD = Finding(
+    "not-shown",
+    "unknown",
+    "The machine-wide guard refuses its commands outside the sandbox, but nothing shows how wide that sandbox is",
+    "Resume it with sbx-claude.",
+)
 
 
 class Session(NamedTuple):
@@ -34,7 +42,9 @@ class Session(NamedTuple):
     @property
     def guard(self) -> bool:
         """Whether its commands are checked as they start."""
-        return self.record is not None and os.path.exists(os.path.join(self.record.folder, GUARDED))
+        if self.record is None:
+            return HELD in self.findings
+        return os.path.exists(os.path.join(self.record.folder, GUARDED))
 
     @property
     def loosened(self) -> list[Finding]:
@@ -115,6 +125,15 @@ def _foreground(launch: Launch, found: Process, records: list[Record]) -> Sessio
     return Session(found.pid, None, found.cwd, versions.spell(version), route, judged, record)
 
 
+def _behind_machine_guard(host: Host, found: Process, session: Session) -> Session:
+    """A plain session is held, unless it can displace the guard: as the desktop app's, or by another folder's policy."""
+    has_own_prefix = variables.ENTRYPOINT in found.env and variables.PREFIX in found.env
+    may_displace = has_own_prefix or _config_dir(found.env, host.home) != host.config_dir
+    if session.record or may_displace or not machine.is_in_force(host):
+        return session
+    return session._replace(findings=tuple(HELD if gap.id == "bang-unsandboxed" else gap for gap in session.findings))
+
+
 def _in_guests(records: list[Record]) -> Iterator[Session]:
     """A guest's settings are copies made at launch, so its verdict is the launch's."""
     for record in records:
@@ -137,6 +156,6 @@ def sessions(launch: Launch) -> list[Session]:
         if each.pid not in workers and (
             one := _foreground(_under(launch, _config_dir(each.env, host.home)), each, records)
         ):
-            found.append(one)
+            found.append(_behind_machine_guard(host, each, one))
     guests = [record for record in records if record.guest and not record.scratch]
     return found + list(_in_guests(guests) if guests else ())

@@ -131,6 +131,21 @@ def test_the_desktop_apps_own_prefix_outranks_managed_settings(real):
     assert world.print(trial, command="claude", env={**desktop, PREFIX: ""}) == "|1\n"
 
 
+def test_ps_tells_a_plain_session_that_is_held_from_one_that_may_not_be(real):
+    def held():
+        return sorted((row["guard"], row["bypassed"]) for row in real.json("ps")["sessions"])
+
+    real.install_guard().terminal("claude").at_prompt()
+    (session,) = real.json("ps")["sessions"]
+    assert session["verdict"] != "contained" and "bang-unsandboxed" not in str(session["findings"])
+    real.terminal("claude", env={"CLAUDE_CODE_ENTRYPOINT": "claude-desktop", PREFIX: ""}).at_prompt()
+    assert (
+        held() == [(False, True), (True, True)] and "the machine-wide guard holds it" in real.launch("sbx", "ps").stdout
+    )
+    real.path(DROP_IN).unlink()
+    assert held() == [(False, True), (False, True)]
+
+
 def powershell():
     need("micromamba")
     with tools.once("conda-powershell") as folder:

@@ -49,7 +49,7 @@ def as_json(session: census.Session) -> Table:
 
 def _remark(session: census.Session) -> str:
     if session.record is None:
-        return "BYPASSED the launcher"
+        return "BYPASSED the launcher" + ("; the machine-wide guard holds it" if session.guard else "")
     how = "in its settings files, which the guard holds back" if session.guard else "since it started"
     unasked = [gap for gap in session.loosened if gap not in live.gaps(session.record.folder)]
     remarks = [f"LOOSENED {how}: {gap.source or gap.message}" for gap in unasked[:1]]
