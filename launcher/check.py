@@ -7,6 +7,7 @@ it, or which finding. It uses the host's facts and the tables about Claude Code,
 import json
 import os
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from launcher.base import paths, secrets, shapes
@@ -150,21 +151,31 @@ class Check:
 
     def _stores(self) -> Iterator[tuple[str, str]]:
         host = self.host
+        moved = [
+            (locations.MOVES[variable], part)
+            for variable, value in host.moved
+            for part in value.split(os.pathsep)
+            if variable in locations.MOVES and os.path.isabs(part) and part != os.devnull
+        ]
         for name, places in locations.CREDENTIAL_STORES.items():
             for place in places:
                 yield from ((name, f"{home}/{place}") for home in (host.home, *host.homes))
-                for variable, value in host.moved:
-                    usual = locations.MOVES.get(variable)
-                    if usual and paths.within(place, usual) and os.path.isabs(value) and os.pathsep not in value:
-                        yield name, value + place[len(usual) :]
+                for usual, folder in moved:
+                    if paths.overlap(place, usual):
+                        yield name, folder + place[len(usual) :]
         yield from (("", path) for path in (*host.key_files, host.folders.state))
+
+    @cached_property
+    def _writable_under_any_source(self) -> list[Opened]:
+        sources, text = self.plan.launch.settings.per_managed_source(), json.dumps(self.written.data)
+        return [each for settings in sources for each in Check(self.plan, settings, text).writable]
 
     def _why_shown(self, path: str, opener: Opened) -> Opening:
         """We show a path for the profile's `read`, and show again what someone made writable."""
-        asked = (self._real(each, self.host.project.root) for each, _ in self.profile.entries("read"))
+        asked = (self._holder(self._real(each, self.host.project.root)) for each, _ in self.profile.entries("read"))
         if not opener.author and any(paths.within(opener.path, folder) for folder in asked):
             return Opening("credentials", f"{path} is readable", "read")
-        theirs = (each for each in self.writable if paths.within(opener.path, each.path))
+        theirs = (each for each in self._writable_under_any_source if paths.within(opener.path, each.path))
         _, key, author = opener if opener.author else next(theirs, opener)
         return self._opening("credentials", f"{path} is readable", key, author, is_theirs=True)
 
@@ -217,6 +228,13 @@ class Check:
             dots = (entry for entry in host.disk.entries(host.home) or () if os.path.basename(entry).startswith("."))
             yield from (Opening("credentials", f"{entry} is readable") for entry in dots if entry not in named)
 
+    def side_doors(self) -> Iterator[Opening]:
+        """Other mounts of the home folder, and Windows' profiles."""
+        named = {*self.hidden, *(each.path for each in self.shown)}
+        for door in self.host.side_doors:
+            if self.host.disk.exists(door) and named.isdisjoint(paths.lineage(door)):
+                yield Opening("credentials", f"{door} is readable")
+
     def variables(self) -> Iterator[Opening]:
         listed = (entry for entry, layer in self.settings.entries(keys.HIDDEN_VARIABLES) if not layer.rejected)
         hidden = {entry.get("name") for entry in listed}
@@ -241,10 +259,11 @@ class Check:
         asked = [host for token in self.profile.tokens.values() for host in token["hosts"]]
         asked += [f"127.0.0.1:{port}" for port in ports]
         found = [(each, keys.DOMAINS, author) for each, author in self._entries(keys.DOMAINS)]
-        found += [
-            (shapes.lookup(each, "domain") or each, "sandbox.network.allow", by)
-            for each, by in self._entries("sandbox.network.allow")
-        ]
+        for entry, author in self._entries("sandbox.network.allow"):
+            named = shapes.lookup(entry, "domain") or entry
+            found += [
+                (each, "sandbox.network.allow", author) for each in (named if isinstance(named, list) else [named])
+            ]
         for rule, author in self._entries("permissions.allow"):
             pattern = rule_pattern(rule, "WebFetch") or ""
             if pattern.startswith("domain:") and not (author and self.settings.ignores(author, keys.DOMAINS)):
@@ -293,7 +312,7 @@ class Check:
                 yield Opening("network", f"the helper {helper.name} is not enclosed", helper.key, helper.file)
 
     def openings(self) -> Iterator[Opening]:
-        files = (self.writes, self.scrub_roots, self.stores, self.home)
+        files = (self.writes, self.scrub_roots, self.stores, self.home, self.side_doors)
         for question in (
             self.sandbox,
             *files,

@@ -36,6 +36,7 @@ TABLES = (
     (sandboxes.check_written, sandboxes.WRITTEN),
     (sandboxes.check_guest, sandboxes.GUESTS),
     (spoiling.check, spoiling.CASES),
+    (spoiling.check_alone, spoiling.ALONE),
     (verdicts.check, verdicts.ROWS),
 )
 

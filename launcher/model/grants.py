@@ -1,5 +1,6 @@
 """The paths that settings and flags open and close, as people wrote them. `Access` is built from these."""
 
+import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -25,6 +26,17 @@ def _grant(launch: Launch, access: keys.Paths, path: str, root: str, key: str, l
         inside = paths.within(path, launch.host.project.root)
         path = max(paths.fixed_part(path), launch.host.project.root if inside else "/", key=len)
     return Grant(access, launch.host.disk.real(path), key, layer, is_pattern)
+
+
+def _matching(launch: Launch, path: str) -> list[str]:
+    """What a pattern for a name matches now, but no link, which a command may have made. Any other path as it is."""
+    disk, pattern = launch.host.disk, paths.absolute(path, launch.host.home, launch.host.project.root)
+    folder, name = os.path.split(pattern)
+    if not paths.is_glob(name) or name == "**" or paths.is_glob(folder) or disk.exists(pattern):
+        return [pattern]
+    return [
+        each for each in disk.entries(folder) or () if paths.matches(each, pattern) and each not in disk.links(folder)
+    ]
 
 
 def _listed_in(layer: Layer) -> list[tuple[keys.Paths | None, str, list[str]]]:
@@ -74,9 +86,8 @@ def _grants(launch: Launch, every_rule: bool = False) -> Iterator[Grant]:
             if layer.scope != "route":
                 yield _grant(launch, access, path, layer.root, key, layer)
     for path, source in () if launch.host.is_guest else launch.config.profile.entries("read"):
-        yield _grant(
-            launch, "read", path, project.root, "read", Layer("profile", source.file, {}, by_root=source.by_root)
-        )
+        layer = Layer("profile", source.file, {}, by_root=source.by_root)
+        yield from (_grant(launch, "read", each, "/", "read", layer) for each in _matching(launch, path))
     for _, layer in launch.settings.everywhere("permissions.allow"):
         if not launch.settings.ignores(layer, "sandbox.filesystem.allowWrite"):
             outside, every = launch.host.disk.once_for(layer, lambda layer: _from_edit_rules(launch, layer))

@@ -5,7 +5,7 @@ from unittest.mock import patch
 import launcher
 from launcher.base import shapes
 from launcher.model.launch import requested
-from tests.harness.facts import HOME, planned
+from tests.harness.facts import FOLDERS, HOME, planned
 from tests.unit import verdicts
 
 
@@ -40,6 +40,12 @@ def without(key, *entries):
     return change
 
 
+def on_disk(path, **facts):
+    return {"disk": verdicts.PaperDisk([*verdicts.USUAL, path]), **facts}
+
+
+STATE = FOLDERS.state
+BEDROCK = {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_SECRET_ACCESS_KEY": "x"}
 CROWDED = {"disk": verdicts.PaperDisk([*verdicts.USUAL, "/home/dev/.unlisted", *(f"/home/dev/{n}" for n in range(99))])}
 CASES = [
     (lambda plan: plan._replace(variables=()), {}),
@@ -58,6 +64,20 @@ CASES = [
     (without("sandbox.filesystem.denyRead"), {"base": "background"}),
     (without("sandbox.filesystem.denyRead", ".unlisted"), {"base": "background", **CROWDED}),
     (adding("sandbox.filesystem.allowRead", ["/home/dev/.ssh"]), {"base": "background"}),
+    (without("sandbox.filesystem.denyRead", "/data"), on_disk("/data/b", env={"KUBECONFIG": "/data/a:/data/b"})),
+    (without("sandbox.filesystem.denyRead", "/data"), on_disk("/data/gh/hosts.yml", env={"XDG_CONFIG_HOME": "/data"})),
+    (without("sandbox.filesystem.denyRead", "/data"), on_disk("/data/keys.sh", key_files=("/data/keys.sh",))),
+    (without("sandbox.filesystem.denyRead", "/data"), on_disk("/data/.ssh/id", homes=("/data",))),
+    (without("sandbox.filesystem.denyRead", "/mnt"), on_disk("/mnt/c/Users/dev/x", side_doors=("/mnt/c/Users",))),
+    (adding("sandbox.filesystem.allowRead", [STATE]), on_disk(f"{STATE}/use.json")),
+    (adding("sandbox.filesystem.allowRead", [f"{STATE}/sessions/0/settings.json"]), on_disk(f"{STATE}/use.json")),
+    (adding("sandbox.filesystem.allowRead", [f"{STATE}/sessions/0/env.sh"]), on_disk(f"{STATE}/use.json")),
+    (
+        without("sandbox.credentials.envVars", "GH_TOKEN"),
+        {"profile": 'tokens.GH_TOKEN.hosts = ["a.example"]', "tokens": (("GH_TOKEN", "x"),)},
+    ),
+    (without("sandbox.credentials.envVars", "GH_TOKEN"), verdicts.on("user", "env", verdicts.TOKEN)),
+    (without("sandbox.credentials.envVars", "AWS"), {"profile": 'hide_env = "never"', "env": BEDROCK}),
     (without("sandbox.credentials.envVars", "GH_TOKEN"), {"base": "background", "env": verdicts.TOKEN}),
     (without("sandbox.credentials.envVars", "ANTHROPIC"), {"base": "background"}),
     (without("env.CLAUDE_CODE_SHELL_PREFIX"), {"helpers": verdicts.hook()}),
@@ -88,3 +108,13 @@ def check(case):
     with patch("launcher.rules.apply", lambda *_: ()):
         whole, broken = spoiled(lambda plan: plan, **set_up), spoiled(change, **set_up)
     assert (whole.verdict, broken.verdict, broken.findings[0].id) == ("contained", "unknown", "not-shown")
+
+
+# The check is a second opinion on these findings.
+SEEN_TWICE = "sandbox-missing sandbox-blocked not-strict excluded-command loose-setting open-network write-granted store-reopened"
+ALONE = [row for row in verdicts.ROWS if row.id in SEEN_TWICE.split()]
+
+
+def check_alone(row):
+    with patch("launcher.rules.apply", lambda *_: ()):
+        assert verdicts.plan_of(row.raises).verdict != "contained" == verdicts.plan_of(row.near).verdict

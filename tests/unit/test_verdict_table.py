@@ -82,3 +82,8 @@ def test_a_route_that_does_nothing_is_not_contained(name):
 @pytest.mark.parametrize("case", spoiling.CASES)
 def test_the_check_alone_notices_a_spoiled_plan(case):
     spoiling.check(case)
+
+
+@pytest.mark.parametrize("row", spoiling.ALONE, ids=[row.id for row in spoiling.ALONE])
+def test_the_check_alone_notices_what_a_rule_would(row):
+    spoiling.check_alone(row)

@@ -267,6 +267,9 @@ ROWS = [
 # `./run mutate` draws its pairs of set-ups from the rows above. One that is added here leaves that draw as it is.
 PAIRED = tuple(ROWS)
 ROWS += [
+    Row("store-granted", "partial", mine('read = ["~/.ssh/i*"]'), mine('read = ["~/.ssh/*.pub"]'), CREDENTIALS, "start"),
+    Row("store-granted", "partial", mine('read = ["~/.ssh/**"]'), mine('read = ["~/.cargo/bin/**"]'), CREDENTIALS, "start"),
+    Row("store-granted", "partial", on("server", FS + "allowWrite", ["~/.cache"], files=[f"{HOME}/.cache/x"]), on("server", FS + "allowWrite", ["/tmp"]), BOTH),
     Row("sandbox-off", "partial", guest("managed", "sandbox.enabledPlatforms", ["macos"], platform="macos"), guest("managed", "sandbox.enabledPlatforms", ["linux"], platform="macos")),
     Row("background-disabled", "partial", guest(env={"CLAUDE_CODE_DISABLE_AGENT_VIEW": "1"}, args="--bg"), guest(args="--bg")),
 ]  # fmt: skip
