@@ -37,7 +37,9 @@ def _session() -> Iterator[None]:
             yield
 
 
-def _run(windows: list[Window], keys: KeyBindings, cancelled: T, above: StyleAndTextTuples | None = None) -> T:
+def _run(
+    windows: list[Window], keys: KeyBindings, cancelled: T, closed: T, above: StyleAndTextTuples | None = None
+) -> T:
     for key in CANCEL:
         keys.add(key)(lambda event: event.app.exit(result=cancelled))
     try:
@@ -46,12 +48,14 @@ def _run(windows: list[Window], keys: KeyBindings, cancelled: T, above: StyleAnd
                 print_formatted_text(FormattedText(above), end="")
             app: Application[T] = Application(Layout(HSplit(windows)), key_bindings=keys, erase_when_done=not above)
             return app.run()
-    except (EOFError, KeyboardInterrupt, OSError, termios.error):
+    except KeyboardInterrupt:
         return cancelled
+    except (EOFError, OSError, termios.error):
+        return closed
 
 
-def ask(lines: Sequence[str], options: dict[str, str], enter: str, escape: str) -> str:
-    """One key decides. `enter` is what Enter means; `escape` what Esc, Ctrl-C and the end of input mean."""
+def ask(lines: Sequence[str], options: dict[str, str], enter: str, escape: str, closed: str = "") -> str:
+    """One key decides. `escape` is what Esc and Ctrl-C mean, and unless `closed` is given, the end of input too."""
     keys = KeyBindings()
 
     def answer(choice: str) -> Callable[[KeyPressEvent], None]:
@@ -67,7 +71,7 @@ def ask(lines: Sequence[str], options: dict[str, str], enter: str, escape: str) 
     for key, meaning in options.items():
         menu += [("bold", f"  [{key}] "), ("", printable(meaning) + (" (Enter)" if key == enter else "") + "\n")]
     window = Window(FormattedTextControl(menu, show_cursor=False), wrap_lines=True, dont_extend_height=True)
-    return _run([window], keys, escape, above)
+    return _run([window], keys, escape, closed or escape, above)
 
 
 def confirm(lines: Sequence[str]) -> bool:
@@ -112,7 +116,7 @@ def pick(
     listing = cursor.window(lambda index: ">" if index == cursor.at else " ")
     details = Window(FormattedTextControl(below), wrap_lines=True, dont_extend_height=True)
     nothing: int | None = None
-    return _run([heading, listing, details], keys, nothing)
+    return _run([heading, listing, details], keys, nothing, nothing)
 
 
 def pick_many(title: str, labels: Sequence[str]) -> list[int]:
@@ -124,6 +128,7 @@ def pick_many(title: str, labels: Sequence[str]) -> list[int]:
     heading = FormattedTextControl([("bold", f"{title}\n(↑↓ move, Space ticks, Enter confirms, Esc cancels)")])
     listing = cursor.window(lambda index: "[x]" if index in ticked else "[ ]")
     nothing: list[int] | None = None
-    if (chosen := _run([Window(heading, wrap_lines=True, dont_extend_height=True), listing], keys, nothing)) is None:
+    windows = [Window(heading, wrap_lines=True, dont_extend_height=True), listing]
+    if (chosen := _run(windows, keys, nothing, nothing)) is None:
         raise Refused("nothing was granted")
     return chosen

@@ -36,11 +36,12 @@ class NotFound(Failure):
     status = 127
 
 
-class Ended(BaseException):
-    """The terminal closed, or a signal asked us to stop."""
+class Ended(SystemExit):
+    """The terminal closed, or a signal asked us to stop. A dialog's event loop would swallow any other kind."""
 
     def __init__(self, number: int) -> None:
         self.status = 128 + number
+        super().__init__(self.status)
 
 
 def nearest(word: str, known: "list[str] | tuple[str, ...]") -> str:

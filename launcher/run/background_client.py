@@ -154,8 +154,8 @@ def _stay(place: Place, job_id: str) -> tuple[int, bool]:
 
         options = {"b": "go back", "k": "keep it running", "s": "stop it"}
         news = "The session is still working." if working else "Agent view stays closed: its `!` is not contained."
-        answer = dialogs.ask([news], options, enter="b", escape="k" if working else "s")
-        if not os.isatty(1):  # a terminal that has closed reads as Esc
+        answer = dialogs.ask([news], options, enter="b", escape="k" if working else "s", closed="closed")
+        if answer == "closed":
             raise Ended(signal.SIGHUP)
         if answer != "b":
             return status, answer == "k"
