@@ -77,19 +77,27 @@ class Screen:
         self.wait(PROMPT, seconds)
         return self
 
+    def clear_input(self):
+        for key in ("\x05", "\x15"):  # to the end of the line, and delete back
+            self.send(key)
+            self.pause(0.1)
+
     def type(self, text, bang=False):
         """Claude Code drops keys while it starts up, so each step is checked on the screen."""
         typed = r"─\n" + ("!" if bang else "[❯!]") + r"\s" + re.escape(text[:40])
+        late_bang = r"─\n!.*(\n[^─].*)*!\n─"  # one that was taken for dropped stays behind the cursor
         for _ in range(20):
             if bang and not re.search(r"─\n!", self.text):  # a session that is being restarted also drops the mode
                 self.send("!")
                 if not self.until(lambda: re.search(r"─\n!", self.text), 3, required=False):
-                    self.send("\x15")
+                    self.clear_input()
                     continue
             self.send(text)
-            if self.until(lambda: re.search(typed, self.text), 3, required=False):
+            if self.until(lambda: re.search(typed, self.text), 3, required=False) and not re.search(
+                late_bang, self.text
+            ):
                 break
-            self.send("\x15")
+            self.clear_input()
         self.pause(0.15)
         self.send("\r")
 

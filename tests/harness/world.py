@@ -281,7 +281,13 @@ class World:
         return list(self.path(STATE).glob("sessions/*"))
 
     def wait_until_tidy(self):
-        wait_until(lambda: not self.sessions(), what=lambda: f"session folders are left: {self.sessions()}")
+        def left():
+            running = self.sh("ps -eo pid,ppid,stat,args | cut -c-150", root=True, cwd="/")
+            records = [file.read_text() for folder in self.sessions() for file in folder.glob("record.json")]
+            names = [os.listdir(folder) for folder in self.sessions()]
+            return f"session folders are left, with {names}\n{[record[-100:] for record in records]}\n{running}"
+
+        wait_until(lambda: not self.sessions(), what=left)
 
     def jobs(self):
         return json.loads(self.sh("claude agents --json --all"))
