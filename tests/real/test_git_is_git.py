@@ -61,6 +61,7 @@ git bisect start plain base ; git bisect run sh -c 'echo 1 >>$COUNTED; test ! -e
 git mv a src ; git rm b ; git reset --hard ; git rm --cached .vscode/settings.json
 echo 2 >a ; git checkout . ; rm -r src ; git restore . ; git checkout -f plain
 git am .git/patches/plain ; git apply -R .git/patches/plain ; git apply --check .git/patches/vs ; git am -q <.git/patches/plain
+git am ../app/.git/patches/plain ; git apply -R ../app/.git/patches/plain
 git -c alias.show-it='!echo $count$verb$options$top$path$word >seen' show-it
 """
 # The last step of each is refused.
@@ -96,6 +97,9 @@ git bisect start vs base
 git bisect start there-and-back base
 git am .git/patches/vs
 git apply .git/patches/vs
+git am ../app/.git/patches/vs
+git -C src am ../.git/patches/vs
+git apply ../app/.git/patches/vs
 git diff main vs | git apply
 git checkout vs -- "$PWD/a" "$PWD/.vscode"
 git branch -m renamed

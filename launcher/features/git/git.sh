@@ -50,6 +50,7 @@ rehearse() {
         shift
         path=$prefix${word#./}
         case $word in "$top"/*) path=${word#"$top"/} word=$tree/$path ;; esac
+        case $verb$word in am../* | apply../*) word=$top/$path path=$word ;; esac
         [ ! -e "$top/$path" ] || named=$named$IFS$path
         [ ! -f "$top/$path" ] || files=$files$IFS$path
         set -- "$@" "$word"
