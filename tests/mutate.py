@@ -30,12 +30,13 @@ PAIRS, PAIRS_TRIED = 600, 30
 OUTCOMES = ("killed", "survived", "improves a verdict or widens a sandbox")
 MUTATED = ("access", "render", "check", "rules", "routes")
 FOLDERS = tuple(str(CHECKOUT / "launcher" / name) for name in MUTATED)
-ROWS_TRIED = 90  # of those that run a line, for one that nearly all do
+ROWS_TRIED = 90  # of those that run a line; the rest only for a mutant that would fail the task
 TABLES = (
     (sandboxes.check, sandboxes.SANDBOXES),
     (sandboxes.check_written, sandboxes.WRITTEN),
     (sandboxes.check_guest, sandboxes.GUESTS),
     (spoiling.check, spoiling.CASES),
+    (spoiling.check_beside_a_finding, spoiling.BESIDE_A_FINDING),
     (spoiling.check_alone, spoiling.ALONE),
     (verdicts.check, verdicts.ROWS),
 )
@@ -100,11 +101,14 @@ def outcome(path, source, rows, set_ups):
     try:
         signal.alarm(60)
         install(path, source)
-        for row in rows:
+        for row in rows[:ROWS_TRIED]:
             row()
         status = 1
         for set_up, before in set_ups:
             if is_wider(standing(set_up), before):
+                status = 0
+                for row in rows[ROWS_TRIED:]:
+                    row()
                 print(f"  with {set_up}"[:400], flush=True)
                 status = 2
                 break
@@ -127,6 +131,7 @@ def main(wanted):
     for path in sorted(path for path in (CHECKOUT / "launcher").rglob("*.py") if str(path).startswith(FOLDERS)):
         if wanted and not any(name in str(path) for name in wanted):
             continue
+        rows.sort(key=lambda row: -sum(file == str(path) for file, _ in row[1]))  # those that run most of it first
         module, mutations, *_ = create_mutations(str(path), path.read_text())
         for mutation in mutations:
             if is_wording(mutation):
@@ -140,7 +145,7 @@ def main(wanted):
             result = outcome(
                 path,
                 source,
-                [row for row, run in rows if everywhere or lines & run][:ROWS_TRIED],
+                [row for row, run in rows if everywhere or lines & run],
                 random.Random(span.start_line).sample(tried, min(len(tried), PAIRS_TRIED)),
             )
             counts[result] += 1

@@ -4,6 +4,7 @@ from unittest.mock import patch
 
 import launcher
 from launcher.base import shapes
+from launcher.model.guest import Mount
 from launcher.model.launch import requested
 from tests.harness.facts import FOLDERS, HOME, planned
 from tests.unit import verdicts
@@ -36,6 +37,15 @@ def without(key, *entries):
         return plan._replace(
             launch=plan.launch._replace(settings=type(plan.launch.settings)(layers, plan.launch.settings.version))
         )
+
+    return change
+
+
+def sharing(path, writable):
+    def change(plan):
+        guest = plan.start.guest
+        shares = (*(each for each in guest.shares if each.path != path), Mount(path, writable))
+        return plan._replace(start=plan.start._replace(guest=guest._replace(shares=shares)))
 
     return change
 
@@ -82,6 +92,16 @@ CASES = [
     (without("sandbox.credentials.envVars", "ANTHROPIC"), {"base": "background"}),
     (without("env.CLAUDE_CODE_SHELL_PREFIX"), {"helpers": verdicts.hook()}),
     (adding("sandbox.enabled", False), {}),
+    (lambda plan: plan._replace(argv=(*plan.argv, "--add-dir", "../..")), {}),
+    (sharing(f"{HOME}/work/other", False), verdicts.guest()),
+    (sharing(f"{HOME}/work/other", True), verdicts.guest(profile='vm.mounts = ["~/work/other:ro"]')),
+    (
+        adding("sandbox.filesystem.allowWrite", [f"{HOME}/notes"]),
+        {"profile": 'settings.sandbox.filesystem.allowWrite = ["~/notes/a"]'},
+    ),
+    (adding("sandbox.filesystem.allowRead", [f"{HOME}/.ssh"]), {"profile": 'read = ["~/.config/mytool"]'}),
+    (adding("sandbox.network.allowedDomains", ["b.example"]), {"profile": 'tokens.T.hosts = ["a.example"]'}),
+    (adding("sandbox.network.allowLocalPorts", [5432]), {"platform": "macos", "profile": "ports.reach = [6379]"}),
     *(
         (adding("sandbox.filesystem.allowWrite", [path]), {})
         for path in (HOME, "/", "/opt", f"{HOME}/work/other", "~/*")
@@ -110,8 +130,25 @@ def check(case):
     assert (whole.verdict, broken.verdict, broken.findings[0].id) == ("contained", "unknown", "not-shown")
 
 
+# A finding about what someone wrote does not excuse more of the same from us.
+BESIDE_A_FINDING = [
+    (adding("sandbox.excludedCommands", ["docker *"]), {"scopes": {"user": verdicts.EXCLUDED}}),
+    (adding("sandbox.filesystem.allowWrite", ["/opt"]), verdicts.user_grant("~/work/other")),
+    (adding("sandbox.filesystem.allowRead", [f"{HOME}/.ssh"]), {"profile": 'reopen = ["gh"]'}),
+    (adding("sandbox.filesystem.allowRead", [f"{HOME}/.ssh"]), verdicts.user_grant("~/.netrc", "allowRead")),
+    (adding("sandbox.network.allowedDomains", ["a.example"]), verdicts.on("user", "sandbox.network.allowedDomains", ["*"])),
+    (without("sandbox.credentials.envVars", "GH_TOKEN"), {"profile": 'pass_env = ["ANTHROPIC_API_KEY"]', "env": verdicts.TOKEN}),
+]  # fmt: skip
+
+
+def check_beside_a_finding(case):
+    change, set_up = case
+    assert (spoiled(lambda plan: plan, **set_up).verdict, spoiled(change, **set_up).verdict) == ("partial", "unknown")
+
+
 # The check is a second opinion on these findings.
-SEEN_TWICE = "sandbox-missing sandbox-blocked not-strict excluded-command loose-setting open-network write-granted store-reopened"
+SEEN_TWICE = """sandbox-missing sandbox-blocked not-strict bang-unsandboxed agent-view-open scrub-disabled excluded-command
+    loose-setting open-network write-granted store-reopened fence-gap"""
 ALONE = [row for row in verdicts.ROWS if row.id in SEEN_TWICE.split()]
 
 

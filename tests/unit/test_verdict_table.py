@@ -84,6 +84,11 @@ def test_the_check_alone_notices_a_spoiled_plan(case):
     spoiling.check(case)
 
 
+@pytest.mark.parametrize("case", spoiling.BESIDE_A_FINDING)
+def test_a_finding_does_not_excuse_more_of_the_same(case):
+    spoiling.check_beside_a_finding(case)
+
+
 @pytest.mark.parametrize("row", spoiling.ALONE, ids=[row.id for row in spoiling.ALONE])
 def test_the_check_alone_notices_what_a_rule_would(row):
     spoiling.check_alone(row)
