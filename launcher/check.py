@@ -231,7 +231,7 @@ class Check:
     def side_doors(self) -> Iterator[Opening]:
         """Other mounts of the home folder, and Windows' profiles."""
         named = {*self.hidden, *(each.path for each in self.shown)}
-        for door in self.host.side_doors:
+        for door in map(self.host.disk.real, self.host.side_doors):
             if self.host.disk.exists(door) and named.isdisjoint(paths.lineage(door)):
                 yield Opening("credentials", f"{door} is readable")
 

@@ -147,7 +147,8 @@ class HomeView:
         wanted = [entry for entry in wanted if not paths.is_glob(os.path.basename(entry))]
         for link in set(links).intersection(wanted):
             self._link(link)
-        return [e for e in wanted if e not in links and e not in self._elsewhere and not self._is_denied(e)]
+        left_out = {*links, *self._elsewhere, *self._homes}  # HOME may be a folder in the account's own
+        return [entry for entry in wanted if entry not in left_out and not self._is_denied(entry)]
 
     def _hide(self, home: str, version: versions.Version, listable: bool) -> None:
         everything = self._disk.entries(home) or []

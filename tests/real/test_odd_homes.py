@@ -20,3 +20,14 @@ def test_a_macs_temporary_folder_is_not_the_one_that_tmpdir_names(real):
         return [path for path in told["settings"]["sandbox"]["filesystem"]["allowRead"] if "/.scratch/" in path]
 
     assert shown("linux") and not shown("macos")
+
+
+@pytest.mark.parametrize("route", ["foreground", "scrub"])
+def test_a_home_inside_the_accounts_own(real, route):
+    real.write("~/second/.claude.json", real.read("~/.claude.json"))
+    for name in (".unlisted", "notes", "second/.unlisted", "second/notes"):
+        real.write(f"~/{name}", "text\n")
+    env, files = {"HOME": f"{HOME}/second"}, f"{HOME}/{{,second/}}{{.unlisted,notes}}"
+    assert real.explain("--profile", route, env=env)["verdict"] == "contained"
+    readable = real.session("--profile", route, env=env).bang(f"grep -ls text {files} || true")
+    assert readable.split() == [f"{HOME}/notes", f"{HOME}/second/notes"]

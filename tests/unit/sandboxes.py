@@ -55,6 +55,7 @@ SANDBOXES = [
     Sandbox({"disk": {"links": {f"{HOME}/.mytool": "/data/dots/config"}}}, hidden=f"{SECRETS} /data/dots/config/rc"),
     Sandbox({"env": {"XDG_CONFIG_HOME": "/data/dots/config"}}, hidden=f"{SECRETS} /data/dots/config/rc"),
     Sandbox({"base": "foreground"}, hidden=f"{SECRETS} {RUNTIME}"),
+    Sandbox({"homes": ("/home",), "files": ["/home/.unlisted"]}, hidden=f"{SECRETS} {UNLISTED} /home/.unlisted"),
     Sandbox({"side_doors": ("/data/dots",)}, hidden=f"{SECRETS} /data/dots/config/rc"),
     Sandbox({"project": SUBFOLDER}, read_only=f"{GIT}/config {GIT}/hooks/x {PROJECT}/.claude/settings.json {PROJECT}/.claude/settings.local.json"),
     Sandbox({"project": WORKTREE}, f"~/tree/file {GIT}/HEAD", f"{GIT}/config {GIT}/hooks/x {PROJECT}/file"),
