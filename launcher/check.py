@@ -155,7 +155,7 @@ class Check:
             (locations.MOVES[variable], part)
             for variable, value in host.moved
             for part in value.split(os.pathsep)
-            if variable in locations.MOVES and os.path.isabs(part) and part != os.devnull
+            if variable in locations.MOVES and os.path.isabs(part)
         ]
         for name, places in locations.CREDENTIAL_STORES.items():
             for place in places:
@@ -187,7 +187,11 @@ class Check:
             if paths.is_glob(each.path) and not paths.within(each.path, self.host.project.root)
         ]
         for name, place in self._stores():
-            if not disk.exists(place) or paths.within(self.host.home, store := disk.real(place)):
+            if (
+                not disk.exists(place)
+                or (store := disk.real(place)) == os.devnull
+                or paths.within(self.host.home, store)
+            ):
                 continue
             nearest = next((each for each in paths.lineage(store) if each in shown or each in self.hidden), None)
             inside = [path for path in shown if paths.within(path, store) and not self._is_public(path)]

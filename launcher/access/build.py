@@ -139,11 +139,17 @@ def _job_folders(launch: Launch) -> Access:
     )
 
 
+def _sparing_null(closed: Entries) -> Entries:
+    """People turn a file off with a link to /dev/null, which every program needs."""
+    return tuple(entry for entry in closed if entry.value != os.devnull)
+
+
 def for_commands(launch: Launch, view: HomeView) -> Access:
     """`launch` has only the settings that people wrote."""
     secrets = _secrets(stores.stores(launch.host), launch.config.profile.reopened, environment.to_hide(launch))
     parts = (_workplace(launch), secrets, view.access(), _job_folders(launch), _written(launch))
-    return joined((*parts, *(feature.access(launch) for feature in FEATURES)))
+    whole = joined((*parts, *(feature.access(launch) for feature in FEATURES)))
+    return whole._replace(hidden=_sparing_null(whole.hidden), protected=_sparing_null(whole.protected))
 
 
 def for_guest(launch: Launch, mounts: list[Mount]) -> Access:

@@ -60,7 +60,7 @@ def _stores(host: Host) -> dict[str, list[str]]:
         real: list[str] = []
         for path in (*spellings(host, places, host.moved), *more.get(name, ())):
             real += _with_links(host, host.disk.real(path)) if may_exist(host, path) else [path]
-        found[name] = list(dict.fromkeys(real))
+        found[name] = [path for path in dict.fromkeys(real) if path != os.devnull]  # a history that is turned off
     found[KEY] = [host.disk.real(file) for file in host.key_files]
     found[OURS] = [host.disk.real(host.folders.state), host.disk.real(host.folders.cache)]
     return found

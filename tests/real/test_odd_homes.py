@@ -31,3 +31,17 @@ def test_a_home_inside_the_accounts_own(real, route):
     assert real.explain("--profile", route, env=env)["verdict"] == "contained"
     readable = real.session("--profile", route, env=env).bang(f"grep -ls text {files} || true")
     assert readable.split() == [f"{HOME}/notes", f"{HOME}/second/notes"]
+
+
+def test_files_that_are_linked_to_dev_null(real):
+    real.sh("mkdir -p ~/.npm; for name in .bash_history .lesshst .npm/_logs; do ln -s /dev/null ~/$name; done")
+    real.write("hook.sh", "cat /dev/null && echo >/dev/null && touch hook-ran")
+    hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": "sh hook.sh"}]}]}
+    real.settings(user={"permissions": {"deny": ["Read(~/.lesshst)"]}}, project={"hooks": hooks})
+    env = {"HISTFILE": "/dev/null", "NPM_CONFIG_USERCONFIG": "/dev/null"}
+    for platform in ("linux", "macos"):
+        told = real.json("explain", "--platform", platform, env=env)
+        assert "/dev/null" not in str(told["settings"]["sandbox"]) and "not-shown" not in str(told["findings"])
+    screen = real.session(env=env)
+    assert screen.bang("cat /dev/null && echo >/dev/null && echo ran") == "ran\n"
+    screen.until(real.path("hook-ran").exists)

@@ -21,6 +21,7 @@ GIT = f"{PROJECT}/.git"
 SUBFOLDER = Project(f"{PROJECT}/src", PROJECT, GIT, GIT)
 WORKTREE = Project(f"{HOME}/tree", f"{HOME}/tree", f"{GIT}/worktrees/tree", GIT)
 PRIVATE = shapes.nest("sandbox.filesystem.denyRead", ["~/private"])
+TURNED_OFF = {"files": ["/dev/null"], "disk": {"links": {f"{HOME}/.bash_history": "/dev/null"}}}
 MANY = [f"{HOME}/folder-{n}/x" for n in range(60)]
 
 
@@ -56,6 +57,7 @@ SANDBOXES = [
     Sandbox({"env": {"XDG_CONFIG_HOME": "/data/dots/config"}}, hidden=f"{SECRETS} /data/dots/config/rc"),
     Sandbox({"base": "foreground"}, hidden=f"{SECRETS} {RUNTIME}"),
     Sandbox({"homes": ("/home",), "files": ["/home/.unlisted"]}, hidden=f"{SECRETS} {UNLISTED} /home/.unlisted"),
+    *(Sandbox({"platform": platform, **TURNED_OFF}, read_only="/dev/null") for platform in ("linux", "macos")),
     Sandbox({"side_doors": ("/data/dots",)}, hidden=f"{SECRETS} /data/dots/config/rc"),
     Sandbox({"project": SUBFOLDER}, read_only=f"{GIT}/config {GIT}/hooks/x {PROJECT}/.claude/settings.json {PROJECT}/.claude/settings.local.json"),
     Sandbox({"project": WORKTREE}, f"~/tree/file {GIT}/HEAD", f"{GIT}/config {GIT}/hooks/x {PROJECT}/file"),
