@@ -36,7 +36,8 @@ class HomeView:
         self._closed = {path for path, _ in grants.denials(launch)}
         self._patterns = [path for path in self._closed if paths.is_glob(path)]
         self._closed |= {path for name, found in stores.stores(host).items() if name not in opened for path in found}
-        self._homes = [] if level == "open" else [h for h in (host.home, *host.homes) if not self._is_kept(h)]
+        homes = () if level == "open" else (host.home, *host.homes)
+        self._homes = [home for home in homes if not paths.within_any(home, self._keep)]
         self._elsewhere = set(host.side_doors) | (set(self._behind_dots()) if self._homes else set())
 
         for path in needs.paths_of(launch, every_tool=not blocked) if self._homes or self._elsewhere else ():
@@ -81,9 +82,6 @@ class HomeView:
             fix = f"Move the secret elsewhere, or run `sbx-claude sbx allow read {launch.short(path)}`."
             yield Finding("settings-withheld", "note", message, fix, path, say=("withheld", path))
 
-    def _is_kept(self, path: str) -> bool:
-        return not self._keep.isdisjoint(paths.lineage(path))
-
     def _is_denied(self, path: str) -> bool:
         lineage = paths.lineage(path)
         return not self._closed.isdisjoint(lineage) or any(fnmatchcase(p, q) for q in self._patterns for p in lineage)
@@ -108,7 +106,7 @@ class HomeView:
         runtime = [f"/run/user/{os.getuid()}"] if host.platform == "linux" else []
         for path in map(self._disk.real, (*stores.dot_links(host), *moved, *runtime)):
             too_wide = any(paths.within(folder, path) for folder in (*self._homes, host.project.root, host.temp))
-            if not too_wide and not paths.is_system(path) and not self._is_kept(path):
+            if not too_wide and not paths.is_system(path) and not paths.within_any(path, self._keep):
                 yield path
 
     def _link(self, path: str) -> None:

@@ -55,11 +55,8 @@ class Fence:
             ]
         self.left_hidden, self.is_large = self._trim(), self.size > COMFORTABLE
 
-    def _is_kept(self, path: str) -> bool:
-        return not self._keep.isdisjoint(paths.lineage(path))
-
     def _close_root(self, root: str) -> None:
-        if root not in self._above or self._is_kept(root):
+        if root not in self._above or paths.within_any(root, self._keep):
             self._close(root)
             return
         entries = self._disk.entries(root)
@@ -70,7 +67,7 @@ class Fence:
                 self._close(entry)
 
     def _close(self, path: str) -> None:
-        if self._is_kept(path):
+        if paths.within_any(path, self._keep):
             return
         if path in self._above:
             self.deny_read.append(path)
