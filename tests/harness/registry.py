@@ -21,7 +21,7 @@ from threading import Thread
 import uv
 
 from tests.conftest import need
-from tests.harness import tools
+from tests.harness import conda, tools
 
 # Not on loopback, which tools would not send to the sandbox's proxy.
 HOST, PORT = "198.51.100.9", 18090
@@ -150,14 +150,6 @@ def from_pypi(name, *pins):
     return f"{tools.CACHE}/python-{name}/venv/bin"
 
 
-def from_conda_forge(name):
-    need("micromamba")
-    with tools.once(f"conda-{name}") as folder:
-        if folder:
-            tools.run("micromamba", "create", "-y", "--always-copy", "-p", folder / "env", "-c", "conda-forge", name)
-    return f"{tools.CACHE}/conda-{name}/env"
-
-
 def copied(program):
     """One file, from a place that a world may cover."""
     with tools.once(f"program-{Path(program).name}") as folder:
@@ -277,11 +269,7 @@ def maven(world):
 
 
 def gradle_folder():
-    need("gradle")
-    with tools.once("gradle") as folder:
-        if folder:
-            tools.run("cp", "-R", Path(shutil.which("gradle")).resolve().parents[1], folder / "gradle")
-    return f"{tools.CACHE}/gradle/gradle/bin"
+    return conda.environment("gradle=9.3.1") / "bin"
 
 
 def gradle(world):
@@ -319,15 +307,11 @@ def micromamba(world):
 
 def pixi(world):
     publish_to_conda(world)
-    return f"{on_path(world, from_conda_forge('pixi') + '/bin')}; pixi init; pixi add own"
+    return f"{on_path(world, conda.environment('pixi') / 'bin')}; pixi init; pixi add own"
 
 
 def dotnet(world):
-    """It is large, so it is taken only where the machine has it."""
-    need("dotnet")
-    with tools.once("dotnet") as folder:
-        if folder:
-            tools.run("cp", "-R", Path(shutil.which("dotnet")).resolve().parent, folder / "dotnet")
+    program = conda.environment("dotnet-sdk=10.0.401") / "lib/dotnet/dotnet"
     about = "<id>own</id><version>1.0.0</version><authors>a</authors><description>a</description>"
     packages = {"@id": f"{URL}/nuget/", "@type": "PackageBaseAddress/3.0.0"}
     world.write(f"{SERVED}/nuget/index.json", {"version": "3.0.0", "resources": [packages]})
@@ -338,4 +322,4 @@ def dotnet(world):
     world.env |= {"DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1", "DOTNET_CLI_TELEMETRY_OPTOUT": "1"}
     project = """<Project Sdk="Microsoft.NET.Sdk"><ItemGroup><PackageReference Include="own" Version="1.0.0"/></ItemGroup>
         <PropertyGroup><TargetFramework>net$(BundledNETCoreAppTargetFrameworkVersion)</TargetFramework></PropertyGroup></Project>"""
-    return f"echo '{project}' >app.csproj; {tools.CACHE}/dotnet/dotnet/dotnet restore -p:NuGetAudit=false"
+    return f"echo '{project}' >app.csproj; {program} restore -p:NuGetAudit=false"

@@ -13,13 +13,13 @@ import pytest
 
 from launcher.run import session
 from tests.conftest import need
-from tests.harness import tools
+from tests.harness import conda, tools
 from tests.harness.facts import HOME, PROJECT
 
 CONDA = ("bash=4.4.18", "shellcheck=0.11.0", "actionlint=1.7.12")
 # Each is what /bin/sh leads to, and where the tools come from. A Mac's user can choose among these three for `sh`.
 MACHINES = [
-    pytest.param(("old bash", "bsd"), marks=pytest.mark.optional, id="old-bash"),
+    pytest.param(("old bash", "bsd"), id="old-bash"),
     pytest.param(("dash", "busybox"), id="dash"),
     pytest.param(("zsh", "toybox"), id="zsh"),
     pytest.param(("bash", "gnu"), id="bash"),
@@ -27,11 +27,7 @@ MACHINES = [
 
 
 def from_conda(name):
-    need("micromamba")
-    with tools.once("conda-shells") as folder:
-        if folder:
-            tools.run("micromamba", "create", "--yes", "--prefix", folder / "env", "--channel", "conda-forge", *CONDA)
-    return tools.CACHE / "conda-shells/env/bin" / name
+    return conda.environment(*CONDA) / "bin" / name
 
 
 def from_debian(name):

@@ -9,7 +9,7 @@ import pytest
 
 from launcher.claude.machine_guard import ADMIN_PREFIX, CANARY, SCRIPT, SESSION_PREFIX
 from tests.conftest import need
-from tests.harness import tools
+from tests.harness import conda, tools
 from tests.harness.probe import CONTAINED, EVERYTHING, probe_script, reached
 from tests.harness.world import BIN, DROP_IN, GUARD_EVERYWHERE, HOME, MANAGED, POLICY, PORT, wait_until
 from tests.real.test_guard import WRITE, answers, attempt, drop_the_variable, edit
@@ -146,20 +146,11 @@ def test_ps_tells_a_plain_session_that_is_held_from_one_that_may_not_be(real):
     assert held() == [(False, True), (False, True)]
 
 
-def powershell():
-    need("micromamba")
-    with tools.once("conda-powershell") as folder:
-        if folder:
-            tools.run(
-                "micromamba", "create", "-y", "--always-copy", "-p", folder / "env", "-c", "conda-forge", "powershell"
-            )
-    return tools.CACHE / "conda-powershell/env/bin"
-
-
 def test_powershell_and_agent_view_go_around_a_prefix_so_they_are_off(real):
     world = real.install_guard()
     world.settings(user={"defaultShell": "powershell", "env": {"CLAUDE_CODE_USE_POWERSHELL_TOOL": "1"}})
-    env = {"PATH": f"{world.env['PATH']}:{powershell()}", "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1"}
+    powershell = conda.environment("powershell") / "bin"
+    env = {"PATH": f"{world.env['PATH']}:{powershell}", "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1"}
     assert attempt(world, world.terminal("claude", env=env).at_prompt()).startswith(REFUSED)
     script, judge = probe_script(world)
     job = ("claude", "--bg", "--exec", world.script(script)[0])

@@ -145,7 +145,6 @@ def test_each_script_parses(machine):
     assert complaints == {}
 
 
-@pytest.mark.optional
 def test_shellcheck_finds_no_error_and_nothing_that_sh_lacks(tmp_path):
     """`-nt`, `-ef` and `local` are in each of the three shells. The start-up block asks for bash before it uses it."""
     for name, (text, readers) in scripts().items():

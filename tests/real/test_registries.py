@@ -164,12 +164,10 @@ HOMES = {
 WITH_OWN_TESTS = ("stores", "dotfiles")
 # Those that the docs name.
 GRANTS = {"gradle": 'read = ["~/.gradle/init.d"]', "nuget": 'settings.sandbox.filesystem.allowWrite = ["/tmp/.dotnet"]'}
-OPTIONAL = ("conda", "conda-xdg", "gradle", "nuget")
 
 
 def homes(*left_out):
-    marks = dict.fromkeys(OPTIONAL, pytest.mark.optional)
-    return [pytest.param(name, marks=marks.get(name, ())) for name in HOMES if name not in left_out]
+    return [name for name in HOMES if name not in left_out]
 
 
 @pytest.fixture

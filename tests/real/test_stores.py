@@ -126,10 +126,7 @@ def gradle(world):
 
 @pytest.mark.parametrize(
     "managers",
-    [
-        (go, cargo, pnpm_10, pnpm_12, yarn_4, poetry, maven, pre_commit),
-        pytest.param((gradle,), marks=pytest.mark.optional),
-    ],
+    [(go, cargo, pnpm_10, pnpm_12, yarn_4, poetry, maven, pre_commit), (gradle,)],
     ids=["most", "gradle"],
 )
 def test_old_and_new_packages(world_with_registry, managers):

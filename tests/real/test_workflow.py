@@ -5,8 +5,6 @@ import re
 import textwrap
 from typing import get_args
 
-import pytest
-
 from launcher.base.names import RouteName
 from tests.harness import shells, tools
 from tests.harness.facts import planned
@@ -43,6 +41,5 @@ def test_the_step_that_verifies_works_on_linux_too(real):
     assert "verdict: contained; route: foreground" in real.read("~/summary")
 
 
-@pytest.mark.optional
 def test_actionlint_finds_nothing():
     assert tools.run(shells.from_conda("actionlint"), "-shellcheck", shells.from_conda("shellcheck"), FILE) == ""
