@@ -1,143 +1,249 @@
 #!/bin/sh
-# Git stops halfway at a read-only path, so a command that may write one is first rehearsed on a stage: a scratch copy
-# of the repository. This text travels in a quoted argument, so it has no single quote.
+# What commands get as `git`. Git stops halfway at a read-only path, so a command that may write one is first rehearsed
+# by stage.sh. Then this script becomes git. It has no single quote, for the reason in shared.sh.
 [ "${GIT_EXEC_PATH-}" != "${0%/*}" ] || unset GIT_EXEC_PATH
-PATH=:$PATH:
-while [ "${PATH#*":${0%/*}:"}" != "$PATH" ]; do PATH=${PATH%%":${0%/*}:"*}:${PATH#*":${0%/*}:"}; done
-PATH=${PATH#:} PATH=${PATH%:}
-sbx_env=$(export -p) # git gets these back
-count=0 options= patch= real= empty= IFS="
+sbx_exported=$(export -p)
+here=${0%/*}
+. "$here/shared.sh"
+. "$here/stage.sh"
+sbx_path=$PATH sbx_count=0 sbx_options=
+
+# A list has one entry a line.
+IFS="
 "
 set -f
-with() { for word; do count=$((count + 1)); eval "sbx_$count=\$word"; options="$options \"\$sbx_$count\""; done; }
-run() { eval "git $options \"\$@\""; }
-become() { eval "command eval \"\$sbx_env\"; exec git $options \"\$@\""; }
-# What this git starts comes back here.
-delegate() { sbx_env="$sbx_env; export PATH=\"\$PATH:\$(git --exec-path)\" GIT_EXEC_PATH=\"\${0%/*}\""; become "$@"; }
-say() { printf "sbx-claude: %s in another terminal.\n" "$1" >&2; }
-refuse() { say "git $verb would change $1, which the sandbox keeps read-only. Nothing was changed. Run it"; exit 1; }
-has() { glob=$1; shift; for word; do eval "case \$word in $glob) return 0; esac"; done; false; }
-patterns() { printf "%s\n" "$@" | sed "/^$/d; s/[][*?\\ ]/\\\\&/g; s,^,/,"; }
-pathspecs() { for path in $empty; do printf ":(top,literal,exclude)%s\n" "$path"; done; }
-check_husky() {
-    hooks=$(run config --path core.hooksPath) && (cd "$top" && [ -d "$hooks" ]) ||
-        say "husky is not set up, so git skips its hooks. Run \`npm run prepare\`"
-}
 
-set_stage() {
-    stage=$(mktemp -d "$0.XXXXXX") && tree=$stage/tree && mkdir -p "$stage/info" "$stage/objects/info" || exit
-    trap "rm -rf \$stage \$patch" EXIT
-    printf %s "$common/objects" >"$stage/objects/info/alternates"
-    (cd "$common" && cp -R refs packed-refs reftable logs shallow config "$stage"
-        cd "$own" && set +f && cp -R *HEAD BISECT* MERGE* ref* logs *index* rebase-* sequencer "$stage") 2>/dev/null
-}
-# No hook, editor or `exec` line runs there, and no remote is reached.
-no_exec="sed -i.old -E \"/^ *(exec|x) /d\""
-staged() (
-    export GIT_ALLOW_PROTOCOL=none GIT_INDEX_FILE="$stage/index" GIT_EDITOR="echo x >>" GIT_SEQUENCE_EDITOR="$no_exec"
-    mkdir -p "$tree/$prefix" && with -C "$tree/$prefix" --git-dir "$stage" --work-tree "$tree" || exit
-    for word in core.hooksPath=/dev/null core.fsmonitor= core.sparseCheckout core.sparseCheckoutCone=0 \
-        user.name=x user.email=x commit.gpgSign=0 maintenance.auto=0; do with -c $word; done
-    run "$@" <"${patch:-/dev/null}" >/dev/null 2>"$stage/errors"
-)
-same_config() { [ "$(git config -lf "$common/config")" = "$(cat "$stage"/config "$stage"/config.worktree 2>/dev/null | git config -lf -)" ]; }
-listing() { (cd "$tree" && find .git $real $empty ! -type d -print -mtime -1 -print | sort); } # a new file twice
-# Prints the read-only paths that git writes. The stage gets only those, and what the arguments name.
-rehearse() {
-    set_stage
-    named= files=
-    for word; do
-        shift
-        path=$prefix${word#./}
-        case $word in "$top"/*) path=${word#"$top"/} word=$tree/$path ;; esac
-        case $verb$word in am../* | apply../*) word=$top/$path path=$word ;; esac
-        [ ! -e "$top/$path" ] || named=$named$IFS$path
-        [ ! -f "$top/$path" ] || files=$files$IFS$path
-        set -- "$@" "$word"
+# Git takes a prefix of a long option, and short ones run together.
+all_flags="-a*|-[kq]a*|--al*"
+delete_flags="-[dD]*|-[fq][dD]|--del*"
+force_flags="-f*|-[!-]*f*|--f*"
+only_ignored_flags="-X*|-[dfinq]*X*"
+todo_flags="-[ix]*|-[!-]*[ix]*|--ex*|--int*"
+track_flags="-t*|-[qf]t*|--tr*"
+
+# Whether the first argument, a pattern, matches one of the others.
+has() {
+    pattern=$1
+    shift
+    for candidate; do
+        eval "case \$candidate in $pattern) return 0 ;; esac"
     done
-    patterns $real $empty $named >"$stage/info/sparse-checkout"
-    staged sparse-checkout reapply && staged -C "$tree" checkout-index -a
-    (cd "$tree" && rm -rf -- $real && tar -cf - -C "$top" -- $real $files | tar -xf -)
-    find "$tree" -exec touch -ht 200001010000 {} +
-    staged update-index -q --refresh
-    listing >"$stage/before"
-    if [ -d "$own/rebase-merge" ]; then eval "$no_exec \"\$stage/rebase-merge/git-rebase-todo\""
-    elif [ $verb = rebase ] && has "-[ix]*|-[!-]*[ix]*|--ex*|--int*" "$@"; then set -- -if "$@"; fi
-    [ $verb != apply ] || set -- --index "$@"
-    staged $verb "$@"
-    listing | diff -U0 "$stage/before" - | sed -n "1,2d; s/^[-+]//p"
-    same_config || echo .git/config
-} 2>/dev/null
+    return 1
+}
 
-while [ $# -gt 1 ]; do
-    case $1 in -[Cc] | --git-dir | --work-tree | --namespace | --config-env) with "$1"; shift ;; -*) ;; *) break ;; esac
+# Adds options that go before the verb. There are no arrays, so each is kept in a variable of its own.
+with() {
+    for option; do
+        sbx_count=$((sbx_count + 1))
+        eval "sbx_$sbx_count=\$option"
+        sbx_options="$sbx_options \"\$sbx_$sbx_count\""
+    done
+}
+
+run() { eval "git $sbx_options \"\$@\""; }
+
+# An alias or a hook may read an exported variable that has the name of one of ours.
+restore_variables() {
+    command eval "$sbx_exported"
+    PATH=$sbx_path
+}
+
+become() {
+    restore_variables
+    eval "exec git $sbx_options \"\$@\""
+}
+
+# Becomes a git whose own calls of git come back to this script.
+delegate() {
+    restore_variables
+    PATH=$PATH:$(git --exec-path)
+    export GIT_EXEC_PATH="${0%/*}"
+    eval "exec git $sbx_options \"\$@\""
+}
+
+advise() { printf "sbx-claude: %s in another terminal.\n" "$1" >&2; }
+
+refuse() {
+    advise "git $verb would change $1, which the sandbox keeps read-only. Nothing was changed. Run it"
+    exit 1
+}
+
+as_ignore_patterns() { printf "%s\n" "$@" | sed "/^$/d; s/[][*?\\ ]/\\\\&/g; s,^,/,"; }
+
+without_placeholders() {
+    for path in $placeholders; do
+        printf ":(top,literal,exclude)%s\n" "$path"
+    done
+}
+
+find_repository() {
+    found=$(run rev-parse --path-format=absolute --show-toplevel --git-common-dir --git-dir --show-prefix) || return
+    set -- $found
+    top=$1 common_dir=$2 git_dir=$3 prefix=${4-}
+}
+
+# On Linux each read-only path is a mount. On macOS the launch lists them, some as patterns.
+maybe_read_only() {
+    printf "%b\n" $(cut -d" " -f5 /proc/self/mountinfo 2>/dev/null | sed "s/\\\\/&0/g")
+    set +f
+    printf "%s\n" ${SBX_CLAUDE_READ_ONLY-}
+}
+
+# Lists those in the work tree. An empty one is a placeholder, for a path that the project lacks.
+find_read_only() {
+    read_only= placeholders=
+    for path in $(maybe_read_only); do
+        case $path in
+        "$top"/.git/*) continue ;;
+        "$top"/*) ;;
+        *) continue ;;
+        esac
+        if [ -w "$path" ] && [ ! -c "$path" ]; then
+            continue
+        elif [ -s "$path" ] && [ -n "$(ls -A "$path")" ]; then
+            read_only=$read_only$IFS${path#"$top"/}
+        else
+            placeholders=$placeholders$IFS${path#"$top"/}
+        fi
+    done
+}
+
+ignore_placeholders() {
+    users_file=$(run config --path core.excludesFile) || users_file=${XDG_CONFIG_HOME:-$HOME/.config}/git/ignore
+    draft=$(mktemp "$0.XXXXXX") || return
+    {
+        cat "$users_file" 2>/dev/null
+        echo
+        as_ignore_patterns $placeholders
+    } >"$draft" || return
+    ignore_file=$0.$(cksum <"$draft")
+    mv "$draft" "$ignore_file" && with -c "core.excludesFile=$ignore_file"
+}
+
+push_would_set_upstream() { [ $verb = push ] && [ "$(run config --bool push.autoSetupRemote)" = true ]; }
+
+# A branch without an upstream follows the branch of its name on origin.
+follow_origin() {
+    branch=$(run symbolic-ref -q --short HEAD) || return
+    run config "branch.$branch.merge" >/dev/null && return
+    if run show-ref -q "refs/remotes/origin/$branch" || push_would_set_upstream; then
+        with -c "branch.$branch.remote=origin" -c "branch.$branch.merge=refs/heads/$branch"
+    fi
+}
+
+check_husky() {
+    hooks=$(run config --path core.hooksPath) && (cd "$top" && [ -d "$hooks" ]) && return
+    advise "husky is not set up, so git skips its hooks. Run \`npm run prepare\`"
+}
+
+# Its installer would fail on its read-only folder, but gives up quietly if git does.
+stop_husky_installer() {
+    caller=${npm_lifecycle_script-}$(tr "\0" "\n" 2>/dev/null </proc/$PPID/cmdline | sed -n 2p)
+    if has "*husky*" "$caller" && ! has "*hooksPath*" "$caller"; then
+        check_husky
+        exit 1
+    fi
+}
+
+# Git wants the lock on its settings even to change nothing. Then the answer is that of the stage.
+run_past_the_lock() {
+    { errors=$(become $verb "$@" 2>&1 >&3); } 3>&1
+    status=$?
+    case $errors in
+    *"$common_dir/config"* | *" .git/config"*)
+        if [ $verb = config ] && changes_config "$@"; then refuse .git/config; fi
+        cat "$stage/errors" >&2
+        status=$staged_status
+        ;;
+    ?*) printf "%s\n" "$errors" >&2 ;;
+    esac
+    exit $status
+}
+
+# The options before the verb.
+while [ $# -gt 1 ] && has "-*" "$1"; do
+    if has "-[Cc]|--git-dir|--work-tree|--namespace|--config-env" "$1"; then
+        with "$1"
+        shift
+    fi
     with "$1"
     shift
 done
 verb=${1-}
+
+# Whatever cannot meet a read-only path is left to git.
 case $verb in
 add | status | commit | ls-files | clean | fetch | pull | push | branch | config | remote | submodule | worktree) ;;
-stash | switch | checkout | restore | reset | merge | rebase | cherry-pick | revert | bisect | am | apply | rm | mv | read-tree) ;;
+stash | switch | checkout | restore | reset | merge | rebase | cherry-pick | revert | bisect) ;;
+am | apply | rm | mv | read-tree) ;;
 rev-parse) [ $# = 1 ] || become "$@" ;;
 "" | -* | log | diff | show) become "$@" ;;
-*) run config "alias.$verb" >/dev/null 2>&1 && delegate "$@"; become "$@" ;;
+*)
+    if run config "alias.$verb" >/dev/null 2>&1; then delegate "$@"; fi
+    become "$@"
+    ;;
 esac
-places() { top=$1 common=$2 own=$3 prefix=${4-}; }
-found=$(run rev-parse --path-format=absolute --show-toplevel --git-common-dir --git-dir --show-prefix 2>/dev/null) || become "$@"
-places $found
-# On Linux each read-only path is a mount, and an empty one a placeholder. On macOS the launch lists them.
-mounts=$(cut -d" " -f5 /proc/self/mountinfo 2>/dev/null | sed "s/\\\\/&0/g")
-for path in $(printf "%b\n" $mounts; set +f; printf "%s\n" ${SBX_CLAUDE_READ_ONLY-}); do
-    case $path in "$top"/.git/*) continue ;; "$top"/*) [ -c "$path" ] || [ ! -w "$path" ] || continue ;; *) continue ;; esac
-    if [ -s "$path" ] && [ -n "$(ls -A "$path")" ]; then real=$real$IFS${path#"$top"/}; else empty=$empty$IFS${path#"$top"/}; fi
-done
-[ -n "$real$empty" ] || [ ! -w "$common/config" ] || become "$@"
+find_repository 2>/dev/null || become "$@"
+find_read_only
+if [ -z "$read_only$placeholders" ] && [ -w "$common_dir/config" ]; then become "$@"; fi
 shift
 
-if has "add|status|stash|commit|ls-files" $verb; then
-    theirs=$(run config --path core.excludesFile) || theirs=${XDG_CONFIG_HOME:-$HOME/.config}/git/ignore
-    draft=$(mktemp "$0.XXXXXX") && { cat "$theirs" 2>/dev/null; echo; patterns $empty; } >"$draft" &&
-        ignored=$0.$(cksum <"$draft") && mv "$draft" "$ignored" && with -c "core.excludesFile=$ignored"
-fi
-[ ! -c "$top/.gitmodules" ] || with -c fetch.recurseSubmodules=no
-# No upstream can be recorded, so a branch without one follows the branch of its name on origin.
-[ -w "$common/config" ] || case $verb in
-pull | push | merge | rebase)
-    branch=$(run symbolic-ref -q --short HEAD) && ! run config "branch.$branch.merge" >/dev/null &&
-        { run show-ref -q "refs/remotes/origin/$branch" || [ "$verb$(run config --bool push.autoSetupRemote)" = pushtrue ]; } &&
-        with -c "branch.$branch.remote=origin" -c "branch.$branch.merge=refs/heads/$branch"
-    [ $verb != push ] || has -- "$@" || set -- "$@" --no-set-upstream ;;
-switch | checkout | branch)
-    with -c branch.autoSetupMerge=false
-    ! has "-t*|-[qf]t*|--tr*" "$@" || has -- "$@" || set -- "$@" --no-track ;;
-submodule | worktree) ! has add "$@" || refuse ".git/config or .git/worktrees" ;;
-esac
-# The installer of husky would fail on its read-only folder, but gives up quietly if git does.
-case $verb$#${1-} in rev-parse0 | config2core.hooksPath)
-    starter=${npm_lifecycle_script-}$(tr "\0" "\n" 2>/dev/null </proc/$PPID/cmdline | sed -n 2p)
-    case $starter in *hooksPath*) ;; *husky*) check_husky; exit 1 ;; esac ;;
-esac
-case $verb in
-status | ls-files | fetch | push | submodule | worktree | rev-parse) ;;
-commit) [ ! -d "$top/.husky" ] || check_husky ;;
-pull) delegate pull "$@" ;;
-add) ! has "-f*|-[!-]*f*|--f*" "$@" || run add -n "$@" </dev/null >/dev/null 2>&1 || set -- "$@" $(pathspecs) ;;
-clean) has "-X*|-[dfinq]*X*" "$@" && not=! || not=; set -- $(patterns $real $empty | sed "s/^/-e$not/") "$@" ;;
-branch | config) # Git wants the lock on its settings even to change nothing. Then the answer is that of the stage.
-    ask() { set_stage; staged $verb "$@"; answer=$?; same_config; }
-    [ $verb = config ] || ask "$@" || has "-[dD]*|-[fq][dD]|--del*" "$@" || refuse .git/config
-    { errors=$(become $verb "$@" 2>&1 >&3); } 3>&1
-    status=$?
-    case $errors in
-    *"$common/config"* | *" .git/config"*) [ $verb = branch ] || ask "$@" || refuse .git/config; cat "$stage/errors" >&2; status=$answer ;;
-    ?*) printf "%s\n" "$errors" >&2 ;;
+if has "add|status|stash|commit|ls-files" $verb; then ignore_placeholders; fi
+if [ -c "$top/.gitmodules" ]; then with -c fetch.recurseSubmodules=no; fi
+
+# No upstream can be recorded, and no submodule or worktree.
+if [ ! -w "$common_dir/config" ]; then
+    case $verb in
+    pull | merge | rebase) follow_origin ;;
+    push)
+        follow_origin
+        has -- "$@" || set -- "$@" --no-set-upstream
+        ;;
+    switch | checkout | branch)
+        with -c branch.autoSetupMerge=false
+        if has "$track_flags" "$@" && ! has -- "$@"; then set -- "$@" --no-track; fi
+        ;;
+    submodule | worktree) if has add "$@"; then refuse ".git/config or .git/worktrees"; fi ;;
     esac
-    exit $status ;;
-*)
-    ! has "bisectrun|bisectv*" "$verb${1-}" || delegate bisect "$@"
-    if has "stashpush|stash-*" "$verb${1-}" && has "-a*|-[kq]a*|--al*" "$@"; then has -- "$@" || set -- "$@" --; set -- "$@" $(pathspecs); fi
-    if has "am|apply" $verb && ! has "[!-]*" "$@" && [ ! -d "$own/rebase-apply" ]; then patch=$(mktemp "$0.XXXXXX"); cat >"$patch"; exec <"$patch"; fi
-    [ -z "$real" ] || run update-index -q --refresh >/dev/null 2>&1 # or git writes a file that was only touched
-    for path in $(rehearse "$@"); do refuse "$path"; done ;;
+fi
+
+case $verb in
+status | ls-files | fetch | push | submodule | worktree) ;;
+rev-parse) stop_husky_installer ;;
+commit) if [ -d "$top/.husky" ]; then check_husky; fi ;;
+pull) delegate pull "$@" ;;
+add)
+    if has "$force_flags" "$@" && ! run add -n "$@" </dev/null >/dev/null 2>&1; then
+        set -- "$@" $(without_placeholders)
+    fi
+    ;;
+clean)
+    if has "$only_ignored_flags" "$@"; then spare="-e!"; else spare=-e; fi
+    set -- $(as_ignore_patterns $read_only $placeholders | sed "s/^/$spare/") "$@"
+    ;;
+branch)
+    if changes_config "$@" && ! has "$delete_flags" "$@"; then refuse .git/config; fi
+    run_past_the_lock "$@"
+    ;;
+config)
+    if [ $# = 2 ] && [ "$1" = core.hooksPath ]; then stop_husky_installer; fi
+    run_past_the_lock "$@"
+    ;;
+bisect)
+    if has "run|v*" "${1-}"; then delegate bisect "$@"; fi
+    rehearse "$@"
+    ;;
+stash)
+    if has "push|-*" "${1-}" && has "$all_flags" "$@"; then
+        has -- "$@" || set -- "$@" --
+        set -- "$@" $(without_placeholders)
+    fi
+    rehearse "$@"
+    ;;
+am | apply)
+    if ! has "[!-]*" "$@" && [ ! -d "$git_dir/rebase-apply" ]; then keep_input; fi
+    rehearse "$@"
+    ;;
+*) rehearse "$@" ;;
 esac
 become $verb "$@"

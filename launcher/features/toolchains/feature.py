@@ -13,7 +13,7 @@ from launcher.model.feature import Feature
 from launcher.model.launch import Launch
 from launcher.model.plan import Plan
 
-SCRIPTS = ("shared.sh", "../git/git.sh", "wrapper.sh")
+SCRIPTS = ("shared.sh", "../git/git.sh", "../git/stage.sh", "wrapper.sh")
 # Each variable, with its folder in the project's private one.
 CACHES = {
     "XDG_CACHE_HOME": "xdg",
