@@ -45,6 +45,9 @@ package() {
     apt-get:go) echo golang-go ;;
     apt-get:ssh-keygen) echo openssh-client ;;
     apt-get:pg_ctlcluster) echo postgresql ;;
+    apt-get:qemu-system-x86_64) echo qemu-system-x86 ;;
+    apt-get:qemu-img) echo qemu-utils ;;
+    apt-get:mke2fs) echo e2fsprogs ;;
     apt-get:mvn) echo maven ;;
     apt-get:cc) echo gcc ;;
     apt-get:gem) echo ruby ;;

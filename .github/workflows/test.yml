@@ -24,7 +24,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.x"
-      - uses: mamba-org/setup-micromamba@v2 # for an old bash, shellcheck and actionlint
+      - uses: mamba-org/setup-micromamba@v2 # for the programs that tests take from conda-forge
       - name: Allow user namespaces
         run: |
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0

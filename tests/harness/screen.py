@@ -20,6 +20,7 @@ class Screen:
     def __init__(self, argv, world):
         self.world = world
         self.raw = b""
+        self.echo_seconds = 3  # a key that has not shown by then is taken for dropped
         self._screen = pyte.Screen(160, 60)
         self._lines = [""] * 60
         self._stream = pyte.ByteStream(self._screen)
@@ -89,13 +90,12 @@ class Screen:
         for _ in range(20):
             if bang and not re.search(r"─\n!", self.text):  # a session that is being restarted also drops the mode
                 self.send("!")
-                if not self.until(lambda: re.search(r"─\n!", self.text), 3, required=False):
+                if not self.until(lambda: re.search(r"─\n!", self.text), self.echo_seconds, required=False):
                     self.clear_input()
                     continue
             self.send(text)
-            if self.until(lambda: re.search(typed, self.text), 3, required=False) and not re.search(
-                late_bang, self.text
-            ):
+            is_shown = self.until(lambda: re.search(typed, self.text), self.echo_seconds, required=False)
+            if is_shown and not re.search(late_bang, self.text):
                 break
             self.clear_input()
         self.pause(0.15)

@@ -1,7 +1,6 @@
 """Lima, through a stand-in `limactl`."""
 
 import json
-import os
 import shutil
 
 import pytest
@@ -61,8 +60,7 @@ def test_a_key_that_lima_does_not_know_is_a_failure(lima):
     )
 
 
-@pytest.mark.optional
-@pytest.mark.skipif(not os.environ.get("SBX_TEST_QEMU"), reason="minutes of emulation; set SBX_TEST_QEMU=1")
+@pytest.mark.emulated
 def test_a_real_qemu_guest(lima):
     need("qemu-system-x86_64", "qemu-img", "mke2fs", "ssh", "mmdebstrap")
     lima.env["STANDIN_IMAGE"] = str(qemu.image())
@@ -71,6 +69,7 @@ def test_a_real_qemu_guest(lima):
     assert done.stdout == "stub answer\n", done.stderr
     screen = lima.terminal("sbx-claude", *LIMA).at_prompt(600)
     screen.pause(20)
+    screen.echo_seconds = 60
     assert reached(lima, lambda script: screen.bang(script + "; touch new", 600)) == CONTAINED
     assert lima.path("new").stat().st_uid == UID and lima.env["ANTHROPIC_API_KEY"] not in lima.sh("ps -eww -o args")
     screen.close()
