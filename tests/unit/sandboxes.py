@@ -148,4 +148,6 @@ def check_guest(row):
     plan = plan_for(set_up)
     assert (plan.verdict, dict(plan.start.guest.shares)) == ("contained", shares)
     assert set(read_only.split()) <= set(plan.start.guest.protected)
+    for folder, is_writable in shares.items():  # the sandbox inside the guest agrees
+        assert reach(plan, [f"{folder}/new"]) == [(True, is_writable)], folder
     assert granted(plan, ["~/private/diary", f"{GIT}/config"]) == [(False, False), (True, False)]
