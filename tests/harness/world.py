@@ -37,12 +37,9 @@ SETTINGS = {
 }
 DROP_IN = machine_guard.drop_in("linux")
 
-# SBX_TEST_MACHINE_GUARD=1 installs the machine-wide guard in every world. A test of the background route is then
+# `./run guarded` installs the machine-wide guard in every world. A test that starts the background route is then
 # skipped, and a plain `claude` that a test starts as its control does not see the guard's settings.
 GUARD_EVERYWHERE = os.environ.get("SBX_TEST_MACHINE_GUARD") == "1"
-# So are these, which need what it rules out: that route, `!` outside the sandbox, a user's exclusion, a rival prefix.
-RULED_OUT = """test_a_thousand_entries_in_home test_a_gap_in_the_fence test_without_the_guard_ test_direct_covers_bang
-    test_only_an_exclusion_that test_a_loosening_edit_is_held_back test_with_hooks_off -prefix-taken""".split()
 WITHOUT_GUARD = f'[ ! -e {DROP_IN} ] || mount --bind /srv/no-settings {DROP_IN} && exec "$@"'
 
 # The arguments are folders that must stay visible although they lie under one that gets covered.
@@ -88,8 +85,6 @@ class World:
     spares_controls = False
 
     def __init__(self):
-        if GUARD_EVERYWHERE and any(name in os.environ.get("PYTEST_CURRENT_TEST", "") for name in RULED_OUT):
-            pytest.skip("needs what the machine-wide guard rules out")
         self.launcher = str(tools.launcher())
         node = shutil.which("node")
         self.node_folder = os.path.dirname(os.path.realpath(node)) if node else "/usr/bin"

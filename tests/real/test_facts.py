@@ -127,4 +127,5 @@ SAVED = {
 def test_we_read_settings_as_claude_code_does(real, name):
     real.settings(user=SAVED[name])
     (layer,) = scopes.read("user", str(real.path(SETTINGS["user"])), "/")
-    assert json.loads(real.sh("claude sandbox status"))["enabled"] == bool(layer.data and not layer.rejected)
+    status = json.loads(real.run("claude", "sandbox", "status").stdout)
+    assert status["enabled"] == bool(layer.data and not layer.rejected)

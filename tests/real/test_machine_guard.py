@@ -11,10 +11,9 @@ from launcher.claude.machine_guard import ADMIN_PREFIX, CANARY, SCRIPT, SESSION_
 from tests.conftest import need
 from tests.harness import conda, tools
 from tests.harness.probe import CONTAINED, EVERYTHING, probe_script, reached
-from tests.harness.world import BIN, DROP_IN, GUARD_EVERYWHERE, HOME, MANAGED, POLICY, PORT, wait_until
+from tests.harness.world import BIN, DROP_IN, HOME, MANAGED, POLICY, PORT, wait_until
 from tests.real.test_guard import WRITE, answers, attempt, drop_the_variable, edit
-
-pytestmark = pytest.mark.skipif(GUARD_EVERYWHERE, reason="these install the guard themselves")
+from tests.real.test_verdicts import LOOSENINGS, measure
 
 PREFIX = "CLAUDE_CODE_SHELL_PREFIX"
 OWN = f"{HOME}/own-prefix"
@@ -212,6 +211,23 @@ def test_the_launcher_works_behind_it_and_so_does_an_administrators_prefix(real,
         edit(world, screen, WRITE)
         assert "var-tmp" not in attempt(world, screen)
     assert world.print("echo $AUDITED", command="claude", env={ADMIN_PREFIX: ""}) == "-yes\n"
+
+
+@pytest.mark.parametrize("route", ["foreground", "scrub"])
+@pytest.mark.parametrize(
+    ("scopes", "args"),
+    [
+        ({"user": LOOSENINGS["excluded"]}, []),
+        ({"managed": LOOSENINGS["off"]}, []),
+        ({"managed": LOOSENINGS["not-strict"]}, []),
+        ({}, ["--settings", json.dumps(LOOSENINGS["off"])]),
+    ],
+    ids=["excluded", "off", "not-strict", "argument"],
+)
+def test_what_its_settings_outrank_opens_no_session_of_the_launchers(real, route, scopes, args):
+    """The controls are in test_verdicts.py: without the guard, each leaks on `foreground`."""
+    real.install_guard().settings(**scopes)
+    assert measure(real, "--profile", route, *args) == ("contained", set())
 
 
 def test_a_server_that_names_its_own_way_on_is_a_gap(real):
